@@ -1,0 +1,285 @@
+#include "host/bridge.h"
+
+#include <algorithm>
+#include <cstdio>
+#include <cstring>
+#include <stdexcept>
+#include <string_view>
+
+#include "host/instance.h"
+#include "host/memo.h"
+
+namespace mxops {
+namespace {
+
+Frontend frontend;
+std::atomic<const std::string*> backend;
+
+struct Inferred {
+  Shape input, output;
+};
+
+struct Accepted {};
+
+// Each thread has its own, so there is no lock to contend for or to inherit across a fork.
+struct Answers {
+  Memo<Contract> contracts;
+  Memo<Inferred> shapes;
+  Memo<Accepted> types;
+  Memo<Plan> plans;
+};
+thread_local Answers answers;
+
+// MXNet reports a thrown error in its own words, and a returned one as "Check failed".
+void raise_if(const std::string& error) {
+  if (!error.empty()) throw std::runtime_error(error);
+}
+
+void append(std::string& key, const std::vector<int>& numbers) {
+  key += static_cast<char>(numbers.size());
+  key.append(reinterpret_cast<const char*>(numbers.data()), numbers.size() * sizeof(int));
+}
+
+// A payload with the list of callbacks that MXNet calls on it. Callback 0 deletes it.
+template <class Payload, size_t Count>
+struct Exposed {
+  static int destroy(void* self) {
+    delete static_cast<Exposed*>(self);
+    return 1;
+  }
+
+  static Payload& from(void* self) { return static_cast<Exposed*>(self)->payload; }
+
+  // Null if the list is someone else's.
+  static Payload* find(const MXCallbackList* list) {
+    return list->callbacks[0] == erase(destroy) ? &from(list->contexts[0]) : nullptr;
+  }
+
+  template <class... Callback>
+  static Payload& fill(MXCallbackList* list, Payload payload, Callback... callbacks) {
+    static_assert(1 + sizeof...(Callback) == Count);
+    auto* self = new Exposed{std::move(payload), {erase(destroy), erase(callbacks)...}, {}};
+    self->contexts.fill(self);
+    *list = {static_cast<int>(Count), self->callbacks.data(), self->contexts.data()};
+    return self->payload;
+  }
+
+  template <class Function>
+  static MXGenericCallback erase(Function function) {
+    return reinterpret_cast<MXGenericCallback>(reinterpret_cast<void (*)()>(function));
+  }
+
+  Payload payload;
+  std::array<MXGenericCallback, Count> callbacks;
+  std::array<void*, Count> contexts;
+};
+
+using Node = Exposed<std::shared_ptr<const Contract>, kCustomOpPropBackwardInferStorageType + 1>;
+using Operator = Exposed<Instance, kCustomOpBackward + 1>;
+
+// Without the host patch, and for the nd formulas, MXNet calls this on a thread of its own. It
+// hands over the arrays, in slot order, and would die of an exception.
+template <bool Backward>
+int run_queued(int count, void** arrays, int* /*tags*/, const int* requests, int /*is_train*/,
+               void* self) {
+  Instance& instance = Operator::from(self);
+  Instance::Slots slots{};
+  if (Backward) {
+    for (const int slot : instance.contract().dependencies) slots[slot] = arrays[slot];
+    const int first_target = instance.output_slot() + 1;
+    std::copy(arrays + first_target, arrays + count, slots.begin() + first_target);
+  } else {
+    std::copy_n(arrays, count, slots.begin() + kFirstInputSlot);
+  }
+  int succeeded = 1;
+  try {
+    instance.run(Backward, slots, requests);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "%s\n", error.what());
+    succeeded = 0;
+  }
+  std::for_each(arrays, arrays + count, MXNDArrayFree);
+  return succeeded;
+}
+
+void run_inline(const MXCallbackList* list, bool backward, const NDArrayHandle* inputs,
+                const NDArrayHandle* outputs, const int* requests) {
+  Instance& instance = *Operator::find(list);
+  Instance::Slots slots{};
+  if (backward) {
+    for (const int slot : instance.contract().dependencies) slots[slot] = *inputs++;
+    std::copy_n(outputs, instance.input_count(), slots.begin() + instance.output_slot() + 1);
+  } else {
+    std::copy_n(inputs, instance.input_count(), slots.begin() + kFirstInputSlot);
+    slots[instance.output_slot()] = outputs[0];
+  }
+  instance.run(backward, slots, requests);
+}
+
+// MXNet copies a list before it asks for the next.
+int give_names(char*** list, const std::vector<std::string>& names) {
+  thread_local std::vector<char*> pointers;
+  pointers.clear();
+  for (const std::string& name : names) pointers.push_back(const_cast<char*>(name.c_str()));
+  pointers.push_back(nullptr);
+  *list = pointers.data();
+  return 1;
+}
+
+int list_arguments(char*** list, void* self) {
+  return give_names(list, Node::from(self)->arguments);
+}
+
+int list_outputs(char*** list, void* /*self*/) {
+  static const std::vector<std::string> kNames{"output"};
+  return give_names(list, kNames);
+}
+
+int list_auxiliary_states(char*** list, void* /*self*/) { return give_names(list, {}); }
+
+int infer_shape(int count, int* ranks, int** extents, void* self) {
+  const Contract& contract = *Node::from(self);
+  const int inputs = count - 1;
+  std::vector<Shape> shapes;
+  std::string key = contract.key;
+  for (int i = 0; i < inputs; ++i) {
+    if (ranks[i] < 0) continue;
+    append(key, shapes.emplace_back(extents[i], extents[i] + ranks[i]));
+  }
+  if (shapes.empty()) {
+    // This interface can't say "unknown". Outside NumPy mode, MXNet reads rank 0 that way.
+    std::fill_n(ranks, count, 0);
+    return 1;
+  }
+  thread_local Inferred reply;
+  reply = *answers.shapes.get(key, [&] {
+    Inferred inferred;
+    raise_if(frontend.infer_shape(contract, shapes, inferred.input, inferred.output));
+    return inferred;
+  });
+  int numpy_shapes = 0;
+  MXIsNumpyShape(&numpy_shapes);
+  if (reply.output.empty() && numpy_shapes == 0) reply.output = {1};
+  for (int i = 0; i < count; ++i) {
+    Shape& shape = i < inputs ? reply.input : reply.output;
+    ranks[i] = static_cast<int>(shape.size());
+    extents[i] = shape.data();
+  }
+  return 1;
+}
+
+// All arrays of a node have one type, so any that is known settles the others.
+int infer_type(int count, int* dtypes, void* self) {
+  const Contract& contract = *Node::from(self);
+  std::vector<int> known;
+  std::copy_if(dtypes, dtypes + count, std::back_inserter(known), [](int t) { return t >= 0; });
+  if (known.empty()) return 1;
+  std::string key = contract.key;
+  append(key, known);
+  answers.types.get(key, [&] {
+    raise_if(frontend.check_types(contract, known));
+    return Accepted{};
+  });
+  std::fill_n(dtypes, count, known[0]);
+  return 1;
+}
+
+int infer_storage(int count, int* storage_types, void* self) {
+  constexpr int kDense = 0;
+  for (int* type = storage_types; type < storage_types + count; ++type) {
+    if (*type > kDense) raise_if(frontend.check_storage(*Node::from(self), *type));
+    *type = kDense;
+  }
+  return 1;
+}
+
+int infer_backward_storage(int count, int* storage_types, int* /*tags*/, void* self) {
+  return infer_storage(count, storage_types, self);
+}
+
+int declare_dependencies(const int* /*gradients*/, const int* /*inputs*/, const int* /*outputs*/,
+                         int* count, int** slots, void* self) {
+  const std::vector<int>& dependencies = Node::from(self)->dependencies;
+  *count = static_cast<int>(dependencies.size());
+  *slots = const_cast<int*>(dependencies.data());
+  return 1;
+}
+
+int create_operator(const char* device, int /*inputs*/, unsigned** extents, const int* ranks,
+                    const int* dtypes, MXCallbackList* list, void* self) {
+  const std::shared_ptr<const Contract>& contract = Node::from(self);
+  const bool on_cpu = std::strncmp(device, "cpu", 3) == 0;
+  const Shape shape(extents[0], extents[0] + ranks[0]);
+  std::string key = contract->key;
+  append(key, shape);
+  append(key, {dtypes[0], static_cast<int>(on_cpu)});
+  auto plan = answers.plans.get(key, [&] {
+    Plan fresh;
+    fresh.input_shape = shape;
+    fresh.dtype = dtypes[0];
+    raise_if(frontend.plan(*contract, on_cpu, fresh));
+    return fresh;
+  });
+  Operator::fill(list, Instance(&frontend, contract, std::move(plan)), run_queued<false>,
+                 run_queued<true>);
+  return 1;
+}
+
+// MXNet adds attributes such as __lr_mult__ to the nodes of a graph.
+bool is_host_attribute(std::string_view name) {
+  return name.size() > 4 && name.substr(0, 2) == "__" && name.substr(name.size() - 2) == "__";
+}
+
+int create_node(const char* op_type, int count, const char** names, const char** values,
+                MXCallbackList* list) {
+  // First, because MXNet deletes the node through this list even if we throw.
+  auto& contract = Node::fill(list, nullptr, list_arguments, list_outputs, list_auxiliary_states,
+                              infer_shape, declare_dependencies, create_operator, infer_type,
+                              infer_storage, infer_backward_storage);
+  std::string key;
+  const auto add = [&key](const char* text) { key.append(text, std::strlen(text) + 1); };
+  add(backend.load()->c_str());
+  add(op_type);
+  for (int i = 0; i < count; ++i) {
+    if (is_host_attribute(names[i])) continue;
+    add(names[i]);
+    add(values[i]);
+  }
+  contract = answers.contracts.get(key, [&] {
+    Contract fresh;
+    fresh.key = key;
+    raise_if(frontend.describe(fresh));
+    return fresh;
+  });
+  return 1;
+}
+
+NodeTraits traits(const MXCallbackList* list) {
+  const auto* contract = Node::find(list);
+  if (contract == nullptr) return {};
+  return {true, (*contract)->compiled, (*contract)->keeps_shape};
+}
+
+bool is_compiled(const MXCallbackList* list) {
+  const Instance* instance = Operator::find(list);
+  return instance != nullptr && instance->compiled();
+}
+
+}  // namespace
+
+void connect_frontend(const Frontend& new_frontend) { frontend = new_frontend; }
+
+void select_backend(const std::string& name) {
+  // Another thread may still be reading the last name, so none is ever freed.
+  static std::unordered_map<std::string, std::string> names;
+  backend = &names.emplace(name, name).first->second;
+}
+
+int register_op_type(const char* op_type) { return MXCustomOpRegister(op_type, create_node); }
+
+const Hooks* patch_hooks() {
+  static const Hooks kHooks{traits, is_compiled, run_inline};
+  return &kHooks;
+}
+
+}  // namespace mxops

@@ -1,0 +1,167 @@
+// The host patch, and the only code that touches MXNet's C++ ABI. docs/host-patch.md explains it.
+//
+// The wheels were built by GCC 4.8, whose std::function passes values differently from today's.
+// So a registry entry that holds a plain function keeps its std::function and gets a new function,
+// and the one entry that is replaced whole takes nothing but a reference.
+#include <mxnet/ndarray.h>
+#include <mxnet/op_attr_types.h>
+#include <nnvm/op.h>
+
+#include <array>
+
+#include "host/hooks.h"
+#include "kernels/call.h"
+
+namespace mxnet::op::custom {
+
+// A Custom node's parameters, and its operator's state. No header declares it. dmlc::any checks
+// the type by its name, so it has to be in MXNet's namespace.
+struct CustomParam {
+  std::string op_type;
+  size_t inputs, outputs, auxiliary_states;
+  std::vector<int> dependencies;
+  std::shared_ptr<MXCallbackList> callbacks;
+};
+
+}  // namespace mxnet::op::custom
+
+// A private method, which does nothing unless the memory is in a blocked layout.
+void reorder_to_plain(void* chunk) asm("_ZN5mxnet7NDArray5Chunk15Reorder2DefaultEv");
+
+namespace mxops {
+namespace {
+
+using mxnet::op::custom::CustomParam;
+using Arrays = std::vector<mxnet::NDArray>;
+using Requests = std::vector<mxnet::OpReqType>;
+using Compute = void (*)(const mxnet::OpStatePtr&, const mxnet::OpContext&, const Arrays&,
+                         const Requests&, const Arrays&);
+using InferShape = bool (*)(const nnvm::NodeAttrs&, mxnet::ShapeVector*, mxnet::ShapeVector*);
+
+const Hooks* hooks = nullptr;
+bool kernels_are_synchronous = false;
+std::array<Compute, 2> stock_compute{};  // Forward and backward.
+InferShape stock_infer_shape = nullptr;
+
+// NDArray's inline methods depend on the build's flags, so arrays go through the C interface.
+NDArrayHandle handle(const mxnet::NDArray& array) { return const_cast<mxnet::NDArray*>(&array); }
+
+// Shares the memory of an operator's inputs until the operator completes.
+class KeptInputs {
+ public:
+  KeptInputs(const Arrays& inputs, mxnet::engine::CallbackOnComplete complete)
+      : copies_(inputs.size()), complete_(complete) {
+    for (size_t i = 0; i < inputs.size(); ++i) MXShallowCopyNDArray(handle(inputs[i]), &copies_[i]);
+  }
+  KeptInputs(const KeptInputs&) = delete;
+  KeptInputs& operator=(const KeptInputs&) = delete;
+  ~KeptInputs() {
+    for (NDArrayHandle copy : copies_) MXNDArrayFree(copy);
+  }
+
+  static void release(mxnet::Engine* /*engine*/, void* self, const dmlc::Error* error) {
+    const auto complete = static_cast<KeptInputs*>(self)->complete_;
+    delete static_cast<KeptInputs*>(self);
+    complete(error);
+  }
+
+ private:
+  std::vector<NDArrayHandle> copies_;
+  mxnet::engine::CallbackOnComplete complete_;
+};
+
+// MXNet makes inputs plain, but not an output that is added to or written in place.
+void make_plain(const Arrays& outputs, const Requests& requests) {
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (requests[i] != mxnet::kAddTo && requests[i] != mxnet::kWriteInplace) continue;
+    // An NDArray begins with the pointer to its chunk of memory.
+    reorder_to_plain(*static_cast<void**>(handle(outputs[i])));
+  }
+}
+
+template <bool Backward>
+void compute(const mxnet::OpStatePtr& state, const mxnet::OpContext& context, const Arrays& inputs,
+             const Requests& requests, const Arrays& outputs) {
+  make_plain(outputs, requests);
+  const MXCallbackList* callbacks = state.get_state<CustomParam>().callbacks.get();
+  if (hooks->is_compiled(callbacks)) {
+    std::array<NDArrayHandle, kMaxInputs + 2> read{};
+    std::array<NDArrayHandle, kMaxInputs> written{};
+    std::transform(inputs.begin(), inputs.end(), read.begin(), handle);
+    std::transform(outputs.begin(), outputs.end(), written.begin(), handle);
+    hooks->run(callbacks, Backward, read.data(), written.data(),
+               reinterpret_cast<const int*>(requests.data()));
+    if (!kernels_are_synchronous) context.async_on_complete();
+    return;
+  }
+  auto kept = std::make_unique<KeptInputs>(inputs, context.async_on_complete);
+  mxnet::OpContext keeping = context;
+  keeping.async_on_complete = mxnet::Engine::Get()->CreateCallback(KeptInputs::release, kept.get());
+  stock_compute[Backward](state, keeping, inputs, requests, outputs);
+  std::ignore = kept.release();  // Now the callback's.
+}
+
+NodeTraits traits(const nnvm::NodeAttrs& node) {
+  // `parsed` follows an unordered_map, which was a word shorter in GCC 4.8.
+  constexpr size_t kOldMapBytes = 48;
+  const auto* parsed = reinterpret_cast<const char*>(&node.dict) + kOldMapBytes;
+  const auto& parameters = nnvm::get<CustomParam>(*reinterpret_cast<const dmlc::any*>(parsed));
+  return hooks->traits(parameters.callbacks.get());
+}
+
+mxnet::ExecType execution_type(const nnvm::NodeAttrs& node) {
+  return traits(node).compiled ? mxnet::ExecType::kSync : mxnet::ExecType::kAsync;
+}
+
+// Stock inference takes an unknown rank for a scalar, and never looks at the output.
+bool infer_shape(const nnvm::NodeAttrs& node, mxnet::ShapeVector* inputs,
+                 mxnet::ShapeVector* outputs) {
+  const NodeTraits known = traits(node);
+  if (!known.ours) return stock_infer_shape(node, inputs, outputs);
+  mxnet::TShape& input = inputs->front();
+  const mxnet::TShape& output = outputs->front();
+  if (known.keeps_shape && input.ndim() < 0) input = output;
+  for (int i = 0; known.keeps_shape && input.ndim() == output.ndim() && i < input.ndim(); ++i) {
+    if (input[i] < 0) input[i] = output[i];
+  }
+  const auto has_rank = [](const mxnet::TShape& shape) { return shape.ndim() >= 0; };
+  return std::any_of(inputs->begin(), inputs->end(), has_rank) &&
+         stock_infer_shape(node, inputs, outputs);
+}
+
+template <class Entry>
+Entry& entry(const char* op, const char* attribute) {
+  return const_cast<Entry&>(nnvm::Op::GetAttr<Entry>(attribute)[nnvm::Op::Get(op)]);
+}
+
+Compute* compute_entry(const char* op) {
+  return entry<mxnet::FStatefulComputeEx>(op, "FStatefulComputeEx<cpu>").target<Compute>();
+}
+
+}  // namespace
+}  // namespace mxops
+
+// Installs all or nothing, and returns which. The engine can't tell a node's device when it asks
+// how to run it, so `synchronous` is for builds that have no GPU support.
+extern "C" [[gnu::visibility("default")]] bool mxops_install_patch(const mxops::Hooks* bridge,
+                                                                   bool synchronous) {
+  using namespace mxops;
+  if (hooks != nullptr) return true;
+  Compute* forward = compute_entry("Custom");
+  Compute* backward = compute_entry("_backward_Custom");
+  auto* shapes = entry<mxnet::FInferShape>("Custom", "FInferShape").target<InferShape>();
+  if (forward == nullptr || backward == nullptr || shapes == nullptr) return false;
+
+  hooks = bridge;
+  kernels_are_synchronous = synchronous;
+  stock_compute = {*forward, *backward};
+  stock_infer_shape = *shapes;
+  *forward = compute<false>;
+  *backward = compute<true>;
+  *shapes = infer_shape;
+  if (synchronous) {
+    entry<mxnet::FExecType>("Custom", "FExecType") = execution_type;
+    entry<mxnet::FExecType>("_backward_Custom", "FExecType") = execution_type;
+  }
+  return true;
+}

@@ -1,0 +1,37 @@
+// The loop of all elementwise kernels. integers[0] is the number of elements.
+#pragma once
+
+#include "kernels/output.h"
+#include "kernels/parallel.h"
+
+namespace mxops {
+
+// Whole cache lines of any type, so that no two threads write the same one.
+constexpr int64_t kElementGrain = 64;
+
+// output = f(inputs...), on vectors of Compute<S>.
+template <class S, class F, class... Input>
+void map_elements(const Call& call, F f, const Input*... inputs) {
+  using C = Compute<S>;
+  const int64_t size = call.integers[0];
+  const Output<S> output(call, kElementGrain);
+  parallel_for(size, kElementGrain, threads_for(size, call.threads), [=](auto begin, auto end) {
+    for_each_vector<C>(begin, end, [&](int64_t i, int count) {
+      output.put(i, f(load<C>(inputs + i, count)...), count);
+    });
+  });
+}
+
+// output = f(x)
+template <class S, class F>
+void map_unary(const Call& call, F f) {
+  map_elements<S>(call, f, call.input<S>(0));
+}
+
+// output = f(gradient, saved)
+template <class S, class F>
+void map_binary(const Call& call, F f) {
+  map_elements<S>(call, f, call.input<S>(0), call.input<S>(1));
+}
+
+}  // namespace mxops

@@ -1,0 +1,92 @@
+// L1 and L2 norms. integers: a Grouping.
+#include "kernels/reduce.h"
+#include "kernels/registry.h"
+#include "simd/math.h"
+
+namespace mxops {
+namespace {
+
+// The L2 norm of a group is root / scale, where scale is a power of two.
+template <class Slice>
+struct Length {
+  PerGroup<double, Slice> root, scale;
+};
+
+// Squares of narrower types always fit a double. Those of doubles may need scaling.
+template <class Slice, class S>
+Length<Slice> length(const Slice& slice, const S* x) {
+  auto squares = fold<double>(slice, Sum{}, [](auto v) { return v * v; }, x);
+  const auto rescue = [&](int j) {
+    if (!std::is_same_v<S, double>) return 1.0;
+    if (std::isinf(squares[j])) return 0x1p-600;
+    return squares[j] < 0x1p-900 ? 0x1p600 : 1.0;
+  };
+  const auto scale = per_group<double>(slice, rescue);
+  if constexpr (std::is_same_v<S, double>) {
+    if (any_group(slice, [&](int j) { return scale[j] != 1; })) {
+      const auto scaled_square = [](auto v, auto by) { return (v * by) * (v * by); };
+      squares = fold<double>(slice, Sum{}, scaled_square, x, scale);
+    }
+  }
+  return {per_group<double>(slice, [&](int j) { return std::sqrt(squares[j]); }), scale};
+}
+
+template <class S>
+void l1_forward(const Call& call) {
+  const S* x = call.input<S>(0);
+  const Output<S> output(call, 1);
+  for_each_slice(Grouping(call.integers), call.threads, [=](const auto& slice) {
+    put_groups(slice, output, fold<double>(slice, Sum{}, [](auto v) { return abs(v); }, x));
+  });
+}
+MXOPS_KERNEL(l1_forward, Floats);
+
+template <class S>
+void l1_backward(const Call& call) {
+  using C = Compute<S>;
+  const Grouping grouping(call.integers);
+  const S* g = call.input<S>(0);
+  const S* x = call.input<S>(1);
+  const Output<S> output(call, grouping.inner);
+  for_each_slice(grouping, call.threads, [=](const auto& slice) {
+    const auto signed_gradient = [](auto v, auto incoming) {
+      return incoming * (abs(v) > 0 ? with_sign_of(splat(C{1}), v) : v);
+    };
+    spread<C>(slice, output, signed_gradient, x, load_groups<C>(slice, g));
+  });
+}
+MXOPS_KERNEL(l1_backward, Floats);
+
+template <class S>
+void l2_forward(const Call& call) {
+  const S* x = call.input<S>(0);
+  const Output<S> output(call, 1);
+  for_each_slice(Grouping(call.integers), call.threads, [=](const auto& slice) {
+    const auto norm = length(slice, x);
+    put_groups(slice, output,
+               per_group<double>(slice, [&](int j) { return norm.root[j] / norm.scale[j]; }));
+  });
+}
+MXOPS_KERNEL(l2_forward, Floats);
+
+// The norm is computed again, because the stored one is rounded and may have overflowed.
+template <class S>
+void l2_backward(const Call& call) {
+  const Grouping grouping(call.integers);
+  const S* g = call.input<S>(0);
+  const S* x = call.input<S>(1);
+  const Output<S> output(call, grouping.inner);
+  for_each_slice(grouping, call.threads, [=](const auto& slice) {
+    const auto norm = length(slice, x);
+    const auto inverse =
+        per_group<double>(slice, [&](int j) { return norm.root[j] == 0 ? 0 : 1 / norm.root[j]; });
+    const auto gradient = [](auto v, auto scale, auto per_root, auto incoming) {
+      return v * scale * per_root * incoming;
+    };
+    spread<double>(slice, output, gradient, x, norm.scale, inverse, load_groups<double>(slice, g));
+  });
+}
+MXOPS_KERNEL(l2_backward, Floats);
+
+}  // namespace
+}  // namespace mxops

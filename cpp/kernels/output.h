@@ -1,0 +1,40 @@
+// Where a kernel's results go: written, added, or streamed past the cache.
+#pragma once
+
+#include "kernels/call.h"
+#include "simd/memory.h"
+
+namespace mxops {
+
+template <class S>
+class Output {
+ public:
+  // Rows begin at multiples of `row_alignment` elements. Streaming needs all of them aligned,
+  // because a cache line that is written both ways is very slow.
+  Output(const Call& call, int64_t row_alignment) : data_(static_cast<S*>(call.output)) {
+    const auto misfit = reinterpret_cast<uintptr_t>(data_) | row_alignment * sizeof(S);
+    if (call.add) {
+      mode_ = Mode::kAdd;
+    } else if (call.exceeds_cache && misfit % kStreamAlignment == 0) {
+      mode_ = Mode::kStream;
+    }
+  }
+
+  template <class V>
+  void put(int64_t index, V v, int count) const {
+    S* to = data_ + index;
+    if (mode_ == Mode::kStream) {
+      stream(to, v, count);
+    } else {
+      store(to, mode_ == Mode::kAdd ? add(v, load<Lane<V>>(to, count)) : v, count);
+    }
+  }
+
+ private:
+  enum class Mode : uint8_t { kWrite, kAdd, kStream };
+
+  S* data_;
+  Mode mode_ = Mode::kWrite;
+};
+
+}  // namespace mxops

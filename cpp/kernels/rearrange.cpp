@@ -1,0 +1,179 @@
+// The strided copy behind every rearrangement.
+//
+// integers: how many output elements to clear first, the number of boxes, and for each box its
+// source offset, target offset, rank and (extent, source stride, target stride) per loop, in
+// falling order of target stride.
+#include <numeric>
+
+#include "kernels/elementwise.h"
+#include "kernels/interleaved.h"
+#include "kernels/loop_nest.h"
+#include "kernels/registry.h"
+
+namespace mxops {
+namespace {
+
+// A box as vectors see it. The `line` loop is vectorised. It is contiguous on one side, and on the
+// other it alternates with the `strands` loops, if there are any.
+struct Box {
+  int64_t source_offset, target_offset;
+  Loop line;
+  LoopNest strands, outer;
+};
+
+// Takes the loops that step within one step of the line, on the side given by `stride`, as strands.
+// They are of no use unless they fill that step.
+bool split(const LoopNest& nest, const Loop* line, int64_t Loop::* stride, Box& box) {
+  box.line = *line;
+  box.strands = box.outer = {};
+  LoopNest inside;
+  for (const Loop& loop : nest) {
+    if (&loop == line) continue;
+    (0 < loop.*stride && loop.*stride < line->*stride ? inside : box.outer).append(loop);
+  }
+  for (int64_t step = line->*stride; step > 1;) {
+    const Loop* next = std::find_if(inside.begin(), inside.end(), [&](const Loop& loop) {
+      return loop.extent * loop.*stride == step;
+    });
+    if (next == inside.end()) return false;
+    box.strands.append(*next);
+    step = next->*stride;
+  }
+  return inside.count() == line->*stride;
+}
+
+// The largest number of elements that divides the start and the length of everything written.
+int64_t row_alignment(const Box& box, int64_t written_per_step) {
+  int64_t alignment = std::gcd(box.target_offset, box.line.extent * written_per_step);
+  for (const Loop& loop : box.outer) alignment = std::gcd(alignment, loop.target_stride);
+  return alignment;
+}
+
+// Calls move(source, target, first, last) to copy [first, last) of every line.
+template <class Move>
+void for_each_line(const Box& box, int threads, const Move& move) {
+  const int64_t lines = box.outer.count();
+  const int64_t length = box.line.extent;
+  threads = threads_for(lines * length * box.strands.count(), threads);
+  const bool cut_lines = lines < 4L * threads;
+  const auto share = [=, &box](int64_t begin, int64_t end) {
+    const int64_t source_offset = box.source_offset;
+    const int64_t target_offset = box.target_offset;
+    box.outer.walk(cut_lines ? 0 : begin, cut_lines ? lines : end, [&](auto source, auto target) {
+      move(source_offset + source, target_offset + target, cut_lines ? begin : 0,
+           cut_lines ? end : length);
+    });
+  };
+  parallel_for(cut_lines ? length : lines, cut_lines ? kElementGrain : 1, threads, share);
+}
+
+// F contiguous strands of the source become one interleaved line of the target.
+template <class S, int F>
+void gather_strands(const Call& call, const Box& box) {
+  using C = Compute<S>;
+  std::array<const S*, F> strands{};
+  box.strands.walk(0, F, [&](auto source, auto k) { strands[k] = call.input<S>(0) + source; });
+  const Output<S> output(call, row_alignment(box, F));
+  for_each_line(box, call.threads, [=](auto source, auto target, auto first, auto last) {
+    for_each_vector<C>(first, last, [&](int64_t i, int count) {
+      std::array<Vec<C>, F> parts;
+#pragma GCC unroll 4
+      for (int k = 0; k < F; ++k) parts[k] = load<C>(strands[k] + source + i, count);
+      put_interleaved(output, target + i * F, parts, count);
+    });
+  });
+}
+
+// One interleaved line of the source becomes F contiguous strands of the target.
+template <class S, int F>
+void scatter_strands(const Call& call, const Box& box) {
+  using C = Compute<S>;
+  std::array<int64_t, F> strands{};
+  int64_t alignment = row_alignment(box, 1);
+  box.strands.walk(0, F, [&](auto k, auto target) {
+    strands[k] = target;
+    alignment = std::gcd(alignment, target);
+  });
+  const S* x = call.input<S>(0);
+  const Output<S> output(call, alignment);
+  for_each_line(box, call.threads, [=](auto source, auto target, auto first, auto last) {
+    for_each_vector<C>(first, last, [&](int64_t i, int count) {
+      const auto parts = load_interleaved<F, C>(x + source + i * F, count);
+#pragma GCC unroll 4
+      for (int k = 0; k < F; ++k) output.put(strands[k] + target + i, parts[k], count);
+    });
+  });
+}
+
+// For the factors that have no shuffles of their own.
+template <class S>
+void move_singly(const Call& call, const Box& box) {
+  const S* x = call.input<S>(0);
+  S* y = static_cast<S*>(call.output);
+  const Output<S> output(call, 1);
+  const Loop line = box.line;
+  const bool add = call.add;
+  for_each_line(box, call.threads, [=](auto source, auto target, auto first, auto last) {
+    for (int64_t i = first; i < last; ++i) {
+      const S* from = x + source + i * line.source_stride;
+      const int64_t to = target + i * line.target_stride;
+      if (add) {
+        output.put(to, load<Compute<S>>(from, 1), 1);
+      } else {
+        y[to] = *from;
+      }
+    }
+  });
+}
+
+// Factors 1 to 4 and 8, and their products over two axes that are common with channels last.
+template <class Body>
+bool with_strand_count(const Box& box, Body body) {
+  return with_constant<1, 2, 3, 4, 8, 9, 16>(box.strands.count(), body);
+}
+
+template <class S>
+void move_box(const Call& call, const LoopNest& nest, Box box) {
+  const auto gather = [&](auto f) { gather_strands<S, decltype(f)::value>(call, box); };
+  const auto scatter = [&](auto f) { scatter_strands<S, decltype(f)::value>(call, box); };
+  const Loop* along_source = std::find_if(nest.begin(), nest.end(),
+                                          [](const Loop& loop) { return loop.source_stride == 1; });
+  const Loop* along_target = nest.end() - 1;
+  if (along_source != nest.end() && split(nest, along_source, &Loop::target_stride, box) &&
+      with_strand_count(box, gather)) {
+    return;
+  }
+  if (along_target->target_stride == 1 && split(nest, along_target, &Loop::source_stride, box) &&
+      with_strand_count(box, scatter)) {
+    return;
+  }
+  // The longer of the two keeps the overhead per line small.
+  const bool source_is_longer =
+      along_source != nest.end() && along_source->extent > along_target->extent;
+  const Loop* line = source_is_longer ? along_source : along_target;
+  box.line = *line;
+  box.strands = box.outer = {};
+  for (const Loop& loop : nest) {
+    if (&loop != line) box.outer.append(loop);
+  }
+  move_singly<S>(call, box);
+}
+
+template <class S>
+void rearrange(const Call& call) {
+  if (call.integers[0] > 0 && !call.add) {
+    map_elements<S>(call, [] { return Vec<Compute<S>>{}; });
+  }
+  const int64_t* next = call.integers + 2;
+  for (int64_t boxes = call.integers[1]; boxes > 0; --boxes) {
+    const Box box{next[0], next[1], {}, {}, {}};
+    const int64_t* end = next + 3 + 3 * next[2];
+    LoopNest nest;
+    for (next += 3; next < end; next += 3) nest.append({next[0], next[1], next[2]});
+    move_box<S>(call, nest, box);
+  }
+}
+MXOPS_KERNEL(rearrange, Numbers);
+
+}  // namespace
+}  // namespace mxops

@@ -1,0 +1,90 @@
+// amax, mean and sum. integers: whether the result is broadcast, then a Grouping.
+#include "kernels/reduce.h"
+
+#include "kernels/registry.h"
+
+namespace mxops {
+namespace {
+
+// Writes reduce(slice) for all slices, once per group or over all its elements.
+template <class S, class Reduce>
+void reduce_forward(const Call& call, Reduce reduce) {
+  const bool broadcast = call.integers[0] != 0;
+  const Grouping grouping(call.integers + 1);
+  const Output<S> output(call, broadcast ? grouping.inner : 1);
+  for_each_slice(grouping, call.threads, [=](const auto& slice) {
+    const auto result = reduce(slice);
+    if (broadcast) {
+      spread<Compute<S>>(slice, output, kItself, result);
+    } else {
+      put_groups(slice, output, result);
+    }
+  });
+}
+
+template <class S>
+void amax_forward(const Call& call) {
+  const S* x = call.input<S>(0);
+  reduce_forward<S>(call, [=](const auto& slice) {
+    return fold<Compute<S>>(slice, Max{}, kItself, x);
+  });
+}
+MXOPS_KERNEL(amax_forward, Numbers);
+
+template <class S>
+void amax_backward(const Call& call) {
+  using C = Compute<S>;
+  const bool broadcast = call.integers[0] != 0;
+  const Grouping grouping(call.integers + 1);
+  const S* g = call.input<S>(0);
+  const S* x = call.input<S>(1);
+  const Output<S> output(call, grouping.inner);
+  for_each_slice(grouping, call.threads, [=](const auto& slice) {
+    const auto is_top = [](auto v, auto top) { return v == top ? splat(C{1}) : 0; };
+    const auto pick = [](auto v, auto top, auto hit, auto miss) { return v == top ? hit : miss; };
+    const auto incoming =
+        broadcast ? fold<Wide<S>>(slice, Sum{}, kItself, g) : load_groups<Wide<S>>(slice, g);
+    const auto top = fold<C>(slice, Max{}, kItself, x);
+    const auto ties = fold<C>(slice, Sum{}, is_top, x, top);
+    const auto share = per_group<C>(slice, [&](int j) { return incoming[j] / ties[j]; });
+    // Nothing equals a maximum of NaN, and then the whole group's gradient is NaN.
+    const auto others = per_group<C>(slice, [&](int j) { return ties[j] == 0 ? top[j] : 0; });
+    spread<C>(slice, output, pick, x, top, share, others);
+  });
+}
+MXOPS_KERNEL(amax_backward, Numbers);
+
+// When broadcast, this is its own backward.
+template <class S>
+void mean_forward(const Call& call) {
+  const S* x = call.input<S>(0);
+  reduce_forward<S>(call, [=](const auto& slice) { return mean(slice, kItself, x); });
+}
+MXOPS_KERNEL(mean_forward, Floats);
+
+template <class S>
+void mean_backward(const Call& call) {
+  const Grouping grouping(call.integers + 1);
+  const S* g = call.input<S>(0);
+  const Output<S> output(call, grouping.inner);
+  for_each_slice(grouping, call.threads, [=](const auto& slice) {
+    const auto incoming = load_groups<double>(slice, g);
+    const auto size = static_cast<double>(slice.group_size());
+    const auto share = per_group<Compute<S>>(slice, [&](int j) { return incoming[j] / size; });
+    spread<Compute<S>>(slice, output, kItself, share);
+  });
+}
+MXOPS_KERNEL(mean_backward, Floats);
+
+template <class S>
+void sum(const Call& call) {
+  const S* x = call.input<S>(0);
+  reduce_forward<S>(call, [=](const auto& slice) {
+    const auto total = fold<Wide<S>>(slice, Sum{}, kItself, x);
+    return per_group<Compute<S>>(slice, [&](int j) { return total[j]; });
+  });
+}
+MXOPS_KERNEL(sum, Numbers);
+
+}  // namespace
+}  // namespace mxops

@@ -1,0 +1,33 @@
+// The gradient of upsampling. Its forward is a rearrangement.
+#include "kernels/interleaved.h"
+#include "kernels/reduce.h"
+#include "kernels/registry.h"
+
+namespace mxops {
+namespace {
+
+// A sum whose innermost reduced axis is too short to fill a vector. Its few terms are added at the
+// type's own precision. integers: that axis's length, then a Grouping in which it counts as kept.
+template <class S>
+void sum_windows(const Call& call) {
+  using C = Compute<S>;
+  const Grouping grouping(call.integers + 1);
+  const S* x = call.input<S>(0);
+  const Output<S> output(call, grouping.inner / call.integers[0]);
+  with_constant<2, 3, 4>(call.integers[0], [&](auto length) {
+    constexpr int kWindow = decltype(length)::value;
+    for_each_columns(grouping, call.threads, [=](const Columns& slice) {
+      const auto columns = fold<C>(slice, Sum{}, kItself, x);
+      for_each_vector<C>(0, slice.width / kWindow, [&](int64_t j, int count) {
+        const auto parts = load_interleaved<kWindow, C>(&columns[j * kWindow], count);
+        Vec<C> total = parts[0];
+        for (int k = 1; k < kWindow; ++k) total = add(total, parts[k]);
+        output.put(slice.group / kWindow + j, total, count);
+      });
+    });
+  });
+}
+MXOPS_KERNEL(sum_windows, Numbers);
+
+}  // namespace
+}  // namespace mxops

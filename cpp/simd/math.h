@@ -1,0 +1,99 @@
+// Functions of float and double vectors. NaN gives NaN in all of them.
+#pragma once
+
+#include "simd/vector.h"
+
+namespace mxops {
+
+template <class T>
+constexpr int kFractionBits = std::numeric_limits<T>::digits - 1;
+
+// From here on, every T is a whole number.
+template <class T>
+constexpr T kFirstWithoutFraction = static_cast<T>(1ULL << kFractionBits<T>);
+
+template <class V>
+Unsigned<V> sign_bit(V x) {
+  return bit_cast<Unsigned<V>>(x) & bit_cast<Unsigned<V>>(-V{});
+}
+
+template <class V>
+V abs(V x) {
+  return bit_cast<V>(bit_cast<Unsigned<V>>(x) ^ sign_bit(x));
+}
+
+template <class V>
+V with_sign_of(V magnitude, V x) {
+  return bit_cast<V>(bit_cast<Unsigned<V>>(magnitude) | sign_bit(x));
+}
+
+// Exact for 0 <= x <= kFirstWithoutFraction: the addition pushes the fraction out.
+template <class V>
+V round_small(V x) {
+  constexpr auto kShift = kFirstWithoutFraction<Lane<V>>;
+  return (x + kShift) - kShift;
+}
+
+// Exact.
+template <class V>
+V round_ties_even(V x) {
+  const V size = abs(x);
+  return size < kFirstWithoutFraction<Lane<V>> ? with_sign_of(round_small(size), x) : x;
+}
+
+// Exact.
+template <class V>
+V round_ties_away(V x) {
+  const V size = abs(x);
+  const V even = round_ties_even(size);
+  return with_sign_of(size - even == Lane<V>{0.5} ? even + 1 : even, x);
+}
+
+// 1/K! + r/(K+1)! + ... up to 1/Last!, where Factorial is K!.
+template <int K, int Last, int64_t Factorial, class V>
+V exponential_series(V r) {
+  const V coefficient = splat(Lane<V>{1} / static_cast<Lane<V>>(Factorial));
+  if constexpr (K == Last) {
+    return coefficient;
+  } else {
+    return multiply_add(exponential_series<K + 1, Last, Factorial*(K + 1)>(r), r, coefficient);
+  }
+}
+
+// e^x - 1 for 0 <= x <= 40, as 2^k (e^r - 1) + (2^k - 1) with |r| <= ln(2) / 2.
+template <class V>
+V expm1(V x) {
+  using T = Lane<V>;
+  constexpr long double kLn2 = 0.693147180559945309417232121458L;
+  constexpr T kLn2High = 0x1.62e4p-1;  // So short that k times it is exact.
+  constexpr T kLn2Low = static_cast<T>(kLn2 - kLn2High);
+  constexpr int kDegree = std::is_same_v<T, float> ? 7 : 13;
+
+  // The sum leaves k plus the exponent bias in the low bits, ready to become 2^k.
+  constexpr T kShift = kFirstWithoutFraction<T> + (std::numeric_limits<T>::max_exponent - 1);
+  const V shifted = multiply_add(x, splat(static_cast<T>(1 / kLn2)), splat(kShift));
+  const V k = shifted - kShift;
+  const V power = bit_cast<V>(bit_cast<Unsigned<V>>(shifted) << kFractionBits<T>);
+
+  const V r = multiply_add(k, splat(-kLn2Low), multiply_add(k, splat(-kLn2High), x));
+  const V small = multiply_add(exponential_series<2, kDegree, 2>(r), r * r, r);
+  return multiply_add(power, small, power - 1);
+}
+
+// Within 3 ULP everywhere, odd, and never beyond +-1.
+template <class V>
+V tanh(V x) {
+  constexpr Lane<V> kSaturated = 20;
+  const V size = abs(x);
+  const V capped = size > kSaturated ? splat(kSaturated) : size;
+  const V grown = expm1(capped + capped);
+  return with_sign_of(grown / (grown + 2), x);
+}
+
+// The derivative of tanh, from its value. The factors are exact near +-1, where 1 - y^2 isn't.
+template <class V>
+V tanh_slope(V y) {
+  return (1 - y) * (1 + y);
+}
+
+}  // namespace mxops

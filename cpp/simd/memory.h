@@ -1,0 +1,204 @@
+// Loads and stores of whole or partial vectors, at any alignment, converting on the way.
+// S is the type in memory and C the type that is computed in.
+#pragma once
+
+#include "simd/half.h"
+#include "simd/vector.h"
+
+namespace mxops {
+
+template <class S>
+constexpr bool kIsHalf = std::is_same_v<S, Half>;
+
+// The narrowest type of 32 bits or more that holds every S.
+template <class S>
+using Compute =
+    std::conditional_t<kIsHalf<S>, float, std::conditional_t<sizeof(S) == 1, int32_t, S>>;
+
+// The type in which many S are summed.
+template <class S>
+using Wide = std::conditional_t<std::is_integral_v<S>, int64_t, double>;
+
+// A vector of C as it lies in memory.
+template <class S, class C>
+using Stored = Vec<std::conditional_t<kIsHalf<S>, uint16_t, S>, kLanes<C>>;
+
+template <class To, class From>
+To convert(From from) {
+  // GCC widens a vector half by half, in three instructions where one will do.
+  if constexpr (std::is_same_v<Lane<From>, float> && std::is_same_v<Lane<To>, double>) {
+#ifdef __AVX512F__
+    return _mm512_maskz_cvtps_pd(0xff, from);
+#elif defined(__AVX2__)
+    return _mm256_cvtps_pd(from);
+#endif
+  }
+  return __builtin_convertvector(from, To);
+}
+
+template <class C, class S>
+Vec<C> decode(Stored<S, C> stored) {
+  if constexpr (kIsHalf<S>) {
+    return convert<Vec<C>>(half_to_float<kLanes<C>>(stored));
+  } else {
+    return convert<Vec<C>>(stored);
+  }
+}
+
+template <class S, class V>
+Stored<S, Lane<V>> encode(V v) {
+  if constexpr (kIsHalf<S>) {
+    return float_to_half<kLanesOf<V>>(convert<Vec<float, kLanesOf<V>>>(v));
+  } else {
+    return convert<Stored<S, Lane<V>>>(v);
+  }
+}
+
+// AddressSanitizer does not see masked accesses, so it is given the plain ones.
+#if defined(__AVX512F__) && !defined(__SANITIZE_ADDRESS__)
+
+template <class V>
+constexpr bool kCanMask = sizeof(V) >= 16;
+
+template <class V>
+V load_masked(const void* from, int bytes) {
+  const uint64_t mask = _bzhi_u64(~0ULL, bytes);
+  if constexpr (sizeof(V) == 64) {
+    return bit_cast<V>(_mm512_maskz_loadu_epi8(mask, from));
+  } else if constexpr (sizeof(V) == 32) {
+    return bit_cast<V>(_mm256_maskz_loadu_epi8(mask, from));
+  } else {
+    return bit_cast<V>(_mm_maskz_loadu_epi8(mask, from));
+  }
+}
+
+template <class V>
+void store_masked(void* to, V v, int bytes) {
+  const uint64_t mask = _bzhi_u64(~0ULL, bytes);
+  if constexpr (sizeof(V) == 64) {
+    _mm512_mask_storeu_epi8(to, mask, bit_cast<__m512i>(v));
+  } else if constexpr (sizeof(V) == 32) {
+    _mm256_mask_storeu_epi8(to, mask, bit_cast<__m256i>(v));
+  } else {
+    _mm_mask_storeu_epi8(to, mask, bit_cast<__m128i>(v));
+  }
+}
+
+#elif defined(__AVX2__) && !defined(__SANITIZE_ADDRESS__)
+
+template <class V>
+constexpr bool kCanMask = sizeof(V) >= 16 && sizeof(Lane<V>) >= 4;
+
+template <class V>
+auto word_mask(int bytes) {
+  return lane_numbers<Vec<int32_t, sizeof(V) / 4>>() < bytes / 4;
+}
+
+template <class V>
+V load_masked(const void* from, int bytes) {
+  const auto* words = static_cast<const int*>(from);
+  if constexpr (sizeof(V) == 32) {
+    return bit_cast<V>(_mm256_maskload_epi32(words, bit_cast<__m256i>(word_mask<V>(bytes))));
+  } else {
+    return bit_cast<V>(_mm_maskload_epi32(words, bit_cast<__m128i>(word_mask<V>(bytes))));
+  }
+}
+
+template <class V>
+void store_masked(void* to, V v, int bytes) {
+  auto* words = static_cast<int*>(to);
+  if constexpr (sizeof(V) == 32) {
+    _mm256_maskstore_epi32(words, bit_cast<__m256i>(word_mask<V>(bytes)), bit_cast<__m256i>(v));
+  } else {
+    _mm_maskstore_epi32(words, bit_cast<__m128i>(word_mask<V>(bytes)), bit_cast<__m128i>(v));
+  }
+}
+
+#else
+
+template <class V>
+constexpr bool kCanMask = false;
+
+template <class V>
+V load_masked(const void* from, int bytes);
+
+template <class V>
+void store_masked(void* to, V v, int bytes);
+
+#endif
+
+// Reads `count` elements and nothing beyond them. The other lanes are zero.
+template <class C, class S>
+Vec<C> load(const S* from, int count = kLanes<C>) {
+  using V = Stored<S, C>;
+  V stored{};
+  if (count == kLanes<C>) {
+    std::memcpy(&stored, from, sizeof stored);
+  } else if constexpr (kCanMask<V>) {
+    stored = load_masked<V>(from, count * sizeof(S));
+  } else {
+    std::memcpy(&stored, from, count * sizeof(S));
+  }
+  return decode<C, S>(stored);
+}
+
+// Writes the first `count` lanes and nothing beyond them.
+template <class S, class V>
+void store(S* to, V v, int count = kLanesOf<V>) {
+  auto stored = encode<S>(v);
+  if (count == kLanesOf<V>) {
+    std::memcpy(to, &stored, sizeof stored);
+  } else if constexpr (kCanMask<decltype(stored)>) {
+    store_masked(to, stored, count * sizeof(S));
+  } else {
+    std::memcpy(to, &stored, count * sizeof(S));
+  }
+}
+
+constexpr int kStreamAlignment = 16;
+
+// Like store(), but past the cache. `to` is aligned to kStreamAlignment.
+template <class S, class V>
+void stream(S* to, V v, int count) {
+#ifdef __SSE2__
+  constexpr int kBytes = kLanesOf<V> * sizeof(S);
+  const int bytes = count * static_cast<int>(sizeof(S));
+  if constexpr (kBytes >= kStreamAlignment) {
+    if (bytes % kStreamAlignment == 0) {
+      const auto stored = encode<S>(v);
+      if constexpr (kBytes == 64) {
+        if (bytes == kBytes && reinterpret_cast<uintptr_t>(to) % kBytes == 0) {
+          _mm512_stream_si512(reinterpret_cast<__m512i*>(to), bit_cast<__m512i>(stored));
+          return;
+        }
+      }
+      const auto words = bit_cast<Vec<long long, kBytes / 8>>(stored);
+#pragma GCC unroll 4
+      for (int i = 0; i < kBytes / kStreamAlignment; ++i) {
+        if (i * kStreamAlignment < bytes) {
+          const __m128i piece{words[2 * i], words[2 * i + 1]};
+          _mm_stream_si128(reinterpret_cast<__m128i*>(to) + i, piece);
+        }
+      }
+      return;
+    }
+  }
+#endif
+  store(to, v, count);
+}
+
+// Makes this thread's streamed stores visible to the others.
+inline void finish_streaming() {
+#ifdef __SSE2__
+  _mm_sfence();
+#endif
+}
+
+// Calls body(index, count) for each vector of C in [begin, end). Only the last can be partial.
+template <class C, class Body>
+void for_each_vector(int64_t begin, int64_t end, Body body) {
+  for (; begin + kLanes<C> <= end; begin += kLanes<C>) body(begin, kLanes<C>);
+  if (begin < end) body(begin, static_cast<int>(end - begin) & (kLanes<C> - 1));
+}
+
+}  // namespace mxops

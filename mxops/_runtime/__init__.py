@@ -1,0 +1,13 @@
+"""Everything that joins the operators to the MXNet in this process."""
+
+from mxops._runtime.environment import import_host
+
+import_host()
+
+# The compiled bridge can be loaded only once MXNet's library is.
+from mxops._runtime import backend, bridge, frontend, host_patch, lifecycle  # noqa: E402
+
+backend.configure()
+bridge.connect(frontend)
+host_patch.install()
+lifecycle.install()

@@ -1,0 +1,67 @@
+"""Chooses what runs on the CPU: the kernels of one instruction set, or the nd formulas."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sysconfig
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from mxops._runtime import bridge
+
+ND = "nd"
+INSTRUCTION_SETS = ("baseline", "avx2", "avx512")
+
+_current = ND
+
+
+def library_path(name: str) -> Path:
+    return Path(__file__).with_name("lib") / f"{name}{sysconfig.get_config_var('EXT_SUFFIX')}"
+
+
+@functools.cache
+def kernels(instruction_set: str) -> bridge.KernelLibrary:
+    """Only a library that is chosen gets loaded, so no code of another can run by accident."""
+    return bridge.KernelLibrary(library_path(instruction_set))
+
+
+def instruction_sets() -> list[str]:
+    """Those that this processor can run, the best last."""
+    return [name for name in INSTRUCTION_SETS if bridge.cpu_supports(name)]
+
+
+def current() -> str:
+    return _current
+
+
+def select(name: str) -> None:
+    global _current
+    _current = name
+    bridge.select_backend(name)
+
+
+@contextmanager
+def using(name: str) -> Iterator[None]:
+    """Nodes that are created inside run on this backend for as long as they live."""
+    before = current()
+    select(name)
+    try:
+        yield
+    finally:
+        select(before)
+
+
+def _setting(variable: str, choices: list[str]) -> str:
+    value = os.environ.get(variable, "").strip().lower() or choices[-1]
+    if value not in choices:
+        raise ImportError(f"{variable} is {value!r}, but here it can be {' or '.join(choices)}.")
+    return value
+
+
+def configure() -> None:
+    instruction_set = _setting("MXOPS_ISA", instruction_sets())
+    select(ND if _setting("MXOPS_BACKEND", [ND, "kernels"]) == ND else instruction_set)
+    limit = os.environ.get("MXNET_OMP_MAX_THREADS", "").strip()
+    bridge.follow_host_threads(int(limit) if limit.isdecimal() and int(limit) else 2**16)

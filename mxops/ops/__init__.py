@@ -1,0 +1,1 @@
+"""A file per operator or close family: its class, kernels, formulas and function."""

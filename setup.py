@@ -1,0 +1,93 @@
+"""Builds the bridge, the host patch, and one kernel library per instruction set."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import platform
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+ON_X86 = platform.machine() == "x86_64"
+
+AVX2 = ["-mavx2", "-mfma", "-mf16c"]
+AVX512 = [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mbmi2"]
+INSTRUCTION_SETS = {"baseline": [], **({"avx2": AVX2, "avx512": AVX512} if ON_X86 else {})}
+
+COMMON_FLAGS = ["-std=c++17", "-O2", "-g0", "-Wall", "-Wextra", "-fvisibility=hidden", "-fopenmp"]
+# A multiplication and an addition are fused only where the code asks for it.
+KERNEL_FLAGS = ["-ffp-contract=off", "-fno-math-errno"]
+# As MXNet's wheels were built, less what their headers can do without.
+HOST_ABI_FLAGS = [
+    "-D_GLIBCXX_USE_CXX11_ABI=0",
+    "-DMSHADOW_STAND_ALONE=1",
+    *(f"-DMSHADOW_USE_{feature}=0" for feature in ("CUDA", "MKL", "CBLAS", "F16C")),
+]
+LIBRARIES = "mxops._runtime.lib"
+
+
+def mxnet_folder() -> Path:
+    """Finds MXNet without importing it, which the build's NumPy may not allow."""
+    spec = importlib.util.find_spec("mxnet")
+    if spec is None or spec.origin is None:
+        raise SystemExit("Building mxops needs MXNet's headers: pip install mxnet==1.9.1")
+    return Path(spec.origin).parent
+
+
+def files(pattern: str) -> list[str]:
+    return sorted(str(path) for path in Path("cpp").glob(pattern))
+
+
+def extension(name: str, sources: list[str], flags: list[str], *, host: bool) -> Extension:
+    """With `host`, it names libmxnet.so as a dependency, which the imported MXNet then meets."""
+    mxnet = mxnet_folder()
+    return Extension(
+        name,
+        sources,
+        language="c++",
+        include_dirs=["cpp"],
+        depends=files("host/*.h" if host else "[ks]*/*.h") + files("kernels/call.h"),
+        extra_compile_args=[*COMMON_FLAGS, *flags, "-isystem", str(mxnet / "include")],
+        extra_link_args=["-fopenmp", *([f"-L{mxnet}", "-lmxnet"] if host else [])],
+    )
+
+
+def extensions() -> list[Extension]:
+    kernels = [
+        extension(f"{LIBRARIES}.{name}", files("kernels/*.cpp"), KERNEL_FLAGS + flags, host=False)
+        for name, flags in INSTRUCTION_SETS.items()
+    ]
+    sources = ["mxops/_runtime/bridge.pyx", "cpp/host/bridge.cpp", "cpp/host/instance.cpp"]
+    bridge = extension("mxops._runtime.bridge", sources, [], host=True)
+    patch = extension(f"{LIBRARIES}.patch", ["cpp/host/patch.cpp"], HOST_ABI_FLAGS, host=True)
+    return [*kernels, *cythonize([bridge], build_dir="build"), *([patch] if ON_X86 else [])]
+
+
+class BuildSideBySide(build_ext):
+    """The kernel libraries share their sources, so each needs its own folder of objects."""
+
+    def build_extensions(self) -> None:
+        compile_sources = self.compiler.compile
+
+        def compile_in_parallel(sources: list[str], **options: object) -> list[str]:
+            with ThreadPoolExecutor(os.cpu_count()) as pool:
+                objects = pool.map(lambda source: compile_sources([source], **options), sources)
+                return [path for (path,) in objects]
+
+        self.compiler.compile = compile_in_parallel  # type: ignore[method-assign, assignment]
+        root = self.build_temp
+        for each in self.extensions:
+            self.build_temp = str(Path(root, each.name))
+            self.build_extension(each)
+
+    def copy_extensions_to_source(self) -> None:
+        Path(*LIBRARIES.split(".")).mkdir(exist_ok=True)
+        super().copy_extensions_to_source()
+
+
+if __name__ == "__main__":
+    setup(ext_modules=extensions(), cmdclass={"build_ext": BuildSideBySide})
