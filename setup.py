@@ -70,6 +70,8 @@ def extensions() -> list[Extension]:
 class BuildSideBySide(build_ext):
     """The kernel libraries share their sources, so each needs its own folder of objects."""
 
+    build_temp: str
+
     def build_extensions(self) -> None:
         compile_sources = self.compiler.compile
 
@@ -78,7 +80,7 @@ class BuildSideBySide(build_ext):
                 objects = pool.map(lambda source: compile_sources([source], **options), sources)
                 return [path for (path,) in objects]
 
-        self.compiler.compile = compile_in_parallel  # type: ignore[method-assign, assignment]
+        self.compiler.compile = compile_in_parallel
         root = self.build_temp
         for each in self.extensions:
             self.build_temp = str(Path(root, each.name))

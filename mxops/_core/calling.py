@@ -62,6 +62,9 @@ def _on_ndarrays(
     if handle:
         return kind(ctypes.c_void_p(handle))
     host_error = mx.base.get_last_ffi_error()
+    if not mx.is_np_shape() and 0 in inputs[0].shape:
+        with mx.np_shape(True):
+            return _on_ndarrays(operator, inputs, attributes, kind)
     prop = operator(**attributes)
     prop.infer_shape([array.shape for array in inputs])
     prop.infer_type([array.dtype for array in inputs])

@@ -28,7 +28,11 @@ class MXNetDialect:
         if dtype == "int64" and abs(value) > 2**53:
             high, low = divmod(int(value), 2**32)
             return self._full(high, dtype) * self._full(2**32, dtype) + self._full(low, dtype)
-        if dtype != "float64" or not math.isfinite(value) or (abs(value) < 2**53 and value % 1 == 0):
+        if (
+            dtype != "float64"
+            or not math.isfinite(value)
+            or (abs(value) < 2**53 and value % 1 == 0)
+        ):
             return self._full(value, dtype)
         fraction, exponent = math.frexp(value)
         result, exponent = self._full(fraction * 2**53, dtype), exponent - 53

@@ -50,7 +50,9 @@ class Tensor:
     dtype: str
 
     def derive(self, value: Any, shape: Shape | None = None, dtype: str | None = None) -> Tensor:
-        return Tensor(self.dialect, value, self.shape if shape is None else shape, dtype or self.dtype)
+        return Tensor(
+            self.dialect, value, self.shape if shape is None else shape, dtype or self.dtype
+        )
 
     def constant(self, value: Operand) -> Tensor:
         """A scalar of this dtype, exactly. A tensor is left as it is."""
@@ -132,7 +134,7 @@ class Tensor:
 
     def _reduce(self, name: str, axes: Sequence[int]) -> Tensor:
         """Reduced axes stay, with extent 1."""
-        if all(self.shape[axis] == 1 for axis in axes):
+        if not axes:
             return self
         return self.derive(self.dialect.reduce(name, self, axes), replace(self.shape, axes, 1))
 

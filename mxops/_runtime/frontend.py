@@ -8,7 +8,7 @@ import math
 from typing import Any, NamedTuple
 
 from mxops._runtime import backend, bridge, noise
-from mxops._runtime.protocol import GRADIENT, OUTPUT, Launch, Prop, Shape
+from mxops._runtime.protocol import GRADIENT, OUTPUT, UNKNOWN, Launch, Prop, Shape
 
 import mxnet as mx
 import numpy as np
@@ -58,7 +58,11 @@ def describe(key: bytes) -> Contract:
     gradient, *inputs, output = range(len(_slots(prop)))
     dependencies = prop.declare_backward_dependency([gradient], inputs, [output])
     return Contract(
-        prop.list_arguments(), dependencies, chosen != backend.ND, prop.keeps_shape, prop.draws_noise
+        prop.list_arguments(),
+        dependencies,
+        chosen != backend.ND,
+        prop.keeps_shape,
+        prop.draws_noise,
     )
 
 
@@ -78,8 +82,9 @@ def check_storage(key: bytes, flag: int) -> None:
 def plan(key: bytes, shape: Shape, type_flag: int, on_cpu: bool) -> Plan:
     prop, chosen = _node(key)
     # Outside NumPy mode, an empty axis arrives as an unknown one.
-    shape = tuple(max(extent, 0) for extent in shape)
-    output_shape = prop.infer_shape([shape])[1][0]
+    output_shape = prop.infer_shape([[max(extent, 0) for extent in shape]])[1][0]
+    if UNKNOWN in shape:
+        raise ValueError(f"{prop.op_type}: an empty array needs `with mx.np_shape():` around it")
     dtype = np.dtype(_DTYPE_MX_TO_NP[type_flag])
     compiled = on_cpu and chosen != backend.ND
     launches = [
@@ -103,7 +108,6 @@ def compute(
     gradient, inputs, output = arrays[:1], arrays[1 : 1 + count], arrays[1 + count : 2 + count]
     requests = [REQUESTS[flag] for flag in flags]
     sample = gradient[0] if backward else inputs[0]
-    shape = tuple(max(extent, 0) for extent in shape)
     operator = prop.create_operator(sample.context, [shape] * count, [sample.dtype] * count)
     # Under the naive engine this runs on the user's thread, which may be recording.
     with mx.autograd.pause(), sample.context:

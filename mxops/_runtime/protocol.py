@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 import numpy.typing as npt
 
@@ -31,6 +31,8 @@ class Launch:
 
 class Prop(Protocol):
     """The methods of ``mx.operator.CustomOpProp`` that are used, and our additions."""
+
+    op_type: ClassVar[str]
 
     def __init__(self, **parameters: object) -> None: ...
     @property

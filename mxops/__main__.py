@@ -1,0 +1,3 @@
+from mxops.cli import main
+
+raise SystemExit(main())

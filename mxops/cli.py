@@ -1,0 +1,63 @@
+"""The ``mxops`` command."""
+
+from __future__ import annotations
+
+import argparse
+import re
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import mxops
+from mxops._core import Shape
+from mxops.export.checkpoint import export_checkpoint
+from mxops.export.graph import last_line
+from mxops.selfcheck import run_checks
+
+import mxnet as mx
+
+
+def _named_shape(text: str) -> tuple[str, Shape]:
+    match = re.fullmatch(r"(.+):[ (\[]*([0-9]+(?: *[,x] *[0-9]+)*)[ ,)\]]*", text)
+    if match is None:
+        raise argparse.ArgumentTypeError(
+            f"expected a name and a shape, like data:1,3,32,32: {text}"
+        )
+    return match[1], tuple(map(int, re.split("[,x]", match[2])))
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="mxops", description="Operators for MXNet 1.9.1.")
+    parser.add_argument("--version", action="version", version=f"mxops {mxops.__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+    commands.add_parser("check", help="describe this installation, and test every operator on it")
+    export = commands.add_parser("export", help="make a checkpoint run without mxops")
+    export.add_argument("prefix", help="reads PREFIX-symbol.json and PREFIX-<epoch>.params")
+    export.add_argument("--epoch", type=int, default=0, help="default: 0")
+    export.add_argument(
+        "--input",
+        type=_named_shape,
+        action="append",
+        default=[],
+        metavar="NAME:SHAPE",
+        help="such as data:1,1,28,28; once for each input",
+    )
+    export.add_argument("--to", choices=("builtin", "onnx"), required=True)
+    export.add_argument("--out", type=Path, required=True, help="the symbol or ONNX file to write")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = _parser().parse_args(argv)
+    if args.command == "check":
+        return 0 if run_checks() else 1
+    try:
+        report = export_checkpoint(args.prefix, args.epoch, dict(args.input), args.to, args.out)
+    except OSError as error:
+        print(f"mxops export: {error.filename}: {error.strerror}", file=sys.stderr)
+        return 1
+    except (ValueError, ImportError, mx.MXNetError) as error:
+        print(f"mxops export: {last_line(error)}", file=sys.stderr)
+        return 1
+    print(f"Wrote {args.out}", *report, sep="\n")
+    return 0
