@@ -135,7 +135,7 @@ def _describe() -> dict[str, object]:
     }
 
 
-def _gpus() -> list[mx.Context]:
+def usable_gpus() -> list[mx.Context]:
     try:
         return [mx.gpu()] if mx.context.num_gpus() else []
     except mx.MXNetError:  # A CUDA build without a working driver.
@@ -146,7 +146,7 @@ def run_checks() -> bool:
     for name, fact in _describe().items():
         print(f"{name + ':':17}{fact}")
     failures = 0
-    for context in [mx.cpu(), *_gpus()]:
+    for context in [mx.cpu(), *usable_gpus()]:
         print(f"\nRelative error over {STEPS} training steps on {context}:")
         for name, (layer, reference) in PAIRS.items():
             with contextlib.redirect_stdout(io.StringIO()):  # For debug's reports.

@@ -15,7 +15,7 @@ struct Length {
 // Squares of narrower types always fit a double. Those of doubles may need scaling.
 template <class Slice, class S>
 Length<Slice> length(const Slice& slice, const S* x) {
-  auto squares = fold<double>(slice, Sum{}, [](auto v) { return v * v; }, x);
+  auto squares = fold<double>(slice, SumOf<S>{}, [](auto v) { return v * v; }, x);
   const auto rescue = [&](int j) {
     if (!std::is_same_v<S, double>) return 1.0;
     if (std::isinf(squares[j])) return 0x1p-600;
@@ -25,7 +25,7 @@ Length<Slice> length(const Slice& slice, const S* x) {
   if constexpr (std::is_same_v<S, double>) {
     if (any_group(slice, [&](int j) { return scale[j] != 1; })) {
       const auto scaled_square = [](auto v, auto by) { return (v * by) * (v * by); };
-      squares = fold<double>(slice, Sum{}, scaled_square, x, scale);
+      squares = fold<double>(slice, SumOf<S>{}, scaled_square, x, scale);
     }
   }
   return {per_group<double>(slice, [&](int j) { return std::sqrt(squares[j]); }), scale};
@@ -36,7 +36,7 @@ void l1_forward(const Call& call) {
   const S* x = call.input<S>(0);
   const Output<S> output(call, 1);
   for_each_slice(Grouping(call.integers), call.threads, [=](const auto& slice) {
-    put_groups(slice, output, fold<double>(slice, Sum{}, [](auto v) { return abs(v); }, x));
+    put_groups(slice, output, fold<double>(slice, SumOf<S>{}, [](auto v) { return abs(v); }, x));
   });
 }
 MXOPS_KERNEL(l1_forward, Floats);

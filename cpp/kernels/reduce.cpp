@@ -43,7 +43,7 @@ void amax_backward(const Call& call) {
     const auto is_top = [](auto v, auto top) { return v == top ? splat(C{1}) : 0; };
     const auto pick = [](auto v, auto top, auto hit, auto miss) { return v == top ? hit : miss; };
     const auto incoming =
-        broadcast ? fold<Wide<S>>(slice, Sum{}, kItself, g) : load_groups<Wide<S>>(slice, g);
+        broadcast ? fold<Wide<S>>(slice, SumOf<S>{}, kItself, g) : load_groups<Wide<S>>(slice, g);
     const auto top = fold<C>(slice, Max{}, kItself, x);
     const auto ties = fold<C>(slice, Sum{}, is_top, x, top);
     const auto share = per_group<C>(slice, [&](int j) { return incoming[j] / ties[j]; });
@@ -80,7 +80,7 @@ template <class S>
 void sum(const Call& call) {
   const S* x = call.input<S>(0);
   reduce_forward<S>(call, [=](const auto& slice) {
-    const auto total = fold<Wide<S>>(slice, Sum{}, kItself, x);
+    const auto total = fold<Wide<S>>(slice, SumOf<S>{}, kItself, x);
     return per_group<Compute<S>>(slice, [&](int j) { return total[j]; });
   });
 }

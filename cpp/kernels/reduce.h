@@ -11,6 +11,8 @@
 namespace mxops {
 
 struct Sum {
+  static constexpr bool kShortChunks = false;
+
   template <class C>
   static constexpr C kIdentity = 0;
 
@@ -20,7 +22,15 @@ struct Sum {
   }
 };
 
+// Doubles have no wider type to be summed in, so few terms are added in sequence.
+template <class S>
+struct SumOf : Sum {
+  static constexpr bool kShortChunks = std::is_same_v<S, double>;
+};
+
 struct Max {
+  static constexpr bool kShortChunks = false;
+
   template <class C>
   static constexpr C kIdentity =
       std::is_integral_v<C> ? std::numeric_limits<C>::min() : -std::numeric_limits<C>::infinity();
@@ -84,10 +94,15 @@ void put_groups(const Slice& slice, const Output<S>& reduced, const std::array<C
   });
 }
 
+template <class Combine, class Slice>
+int64_t chunk_size(const Slice& slice) {
+  return Combine::kShortChunks ? Slice::kShortChunk : slice.chunk_size();
+}
+
 // Combining the chunks pairwise keeps the rounding error of a long sum logarithmic.
 template <class C, class Slice, class Combine, class Term>
 [[gnu::noinline]] void fold_chunks(Slice slice, Combine combine, Term term, C* result) {
-  const int64_t chunk = slice.chunk_size();
+  const int64_t chunk = chunk_size<Combine>(slice);
   const int64_t chunks = divide_up(slice.group_size(), chunk);
   const int64_t stride = divide_up(slice.width, kLanes<C>) * kLanes<C>;
   std::vector<C> storage(chunks * stride);
@@ -129,7 +144,7 @@ auto bind(F f, const Operand&... operands) {
 template <class C, class Slice, class Combine, class F, class... Operand>
 PerGroup<C, Slice> fold(const Slice& slice, Combine combine, F f, const Operand&... operands) {
   PerGroup<C, Slice> groups;
-  if (slice.group_size() <= slice.chunk_size()) {
+  if (slice.group_size() <= chunk_size<Combine>(slice)) {
     slice.fold(0, slice.group_size(), combine, bind<C>(f, operands...), groups.data());
   } else {
     fold_chunks(slice, combine, bind<C>(f, operands...), groups.data());
@@ -168,11 +183,11 @@ bool any_group(const Slice& slice, Test test) {
 template <class Slice, class F, class S>
 PerGroup<Compute<S>, Slice> mean(const Slice& slice, F f, const S* x) {
   const auto size = static_cast<double>(slice.group_size());
-  const auto sum = fold<double>(slice, Sum{}, f, x);
+  const auto sum = fold<double>(slice, SumOf<S>{}, f, x);
   if constexpr (std::is_same_v<S, double>) {
     if (any_group(slice, [&](int j) { return !std::isfinite(sum[j]); })) {
       constexpr double kShrink = 0x1p-32;
-      const auto shrunk = fold<double>(slice, Sum{}, [f](auto v) { return f(v) * kShrink; }, x);
+      const auto shrunk = fold<double>(slice, SumOf<S>{}, [f](auto v) { return f(v) * kShrink; }, x);
       return per_group<S>(slice, [&](int j) {
         return std::isfinite(sum[j]) ? sum[j] / size : shrunk[j] / size / kShrink;
       });

@@ -74,6 +74,7 @@ struct Slice {
 // The innermost axis is reduced: one group, made of contiguous runs.
 struct Runs : Slice {
   static constexpr int kMaxWidth = 1;
+  static constexpr int kShortChunk = 16 * 4 * kLanes<double>;  // 16 steps of fold().
   static constexpr int width = 1;
 
   [[nodiscard]] int64_t group_size() const { return grouping->inner * grouping->reduced.count(); }
@@ -123,6 +124,7 @@ struct Runs : Slice {
 struct Columns : Slice {
   // Whole vectors of any type, and whole windows of any length up to 6.
   static constexpr int kMaxWidth = 960;
+  static constexpr int kShortChunk = 16 * 4;  // 16 steps of fold().
   int width;
 
   [[nodiscard]] int64_t group_size() const { return grouping->reduced.count(); }

@@ -7,14 +7,15 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
 
-from mxops._core.shapes import product
-from mxops._core.tensor import Tensor, broadcast_shape
+from mxops._core.shapes import product, replace
+from mxops._core.tensor import Tensor, broadcast_shape, concat
 from mxops._runtime.protocol import Shape
 
 MAX_BROADCAST_RANK = 5
 MAX_TRANSPOSE_RANK = 6
-MAX_POOLED_ELEMENTS = 2**12
-"""Pooling adds up naively. Up to here that costs float64 a few bits at most."""
+MAX_ONEDNN_RANK = 6
+MAX_POOLED_ELEMENTS = 2**20
+"""Pooling adds up naively. Up to here, float64 has the bits to spare for a float32 result."""
 
 
 class MXNetDialect:
@@ -76,9 +77,11 @@ class MXNetDialect:
     def reduce(self, name: str, x: Tensor, axes: Sequence[int]) -> Any:
         rank = len(x.shape)
         pooled = product(x.shape[2:]) if tuple(axes) == tuple(range(2, rank)) else 0
-        if name == "mean" and rank <= 5 and 0 < pooled <= MAX_POOLED_ELEMENTS:
-            kernel = (1,) * len(axes)
-            return self.F.Pooling(x.value, kernel=kernel, global_pool=True, pool_type="avg")
+        if name == "widened_mean":
+            if rank <= 5 and 0 < pooled <= MAX_POOLED_ELEMENTS:
+                kernel = (1,) * len(axes)
+                return self.F.Pooling(x.value, kernel=kernel, global_pool=True, pool_type="avg")
+            name = "mean"
         # One run of neighbouring axes at a time, because a reduction handles few alternations.
         value = x.value
         for _, run in groupby(enumerate(axes), key=lambda pair: pair[1] - pair[0]):
@@ -89,7 +92,11 @@ class MXNetDialect:
         return self.F.squeeze(x.value, axis=tuple(axes))
 
     def reshape(self, x: Tensor, shape: Shape) -> Any:
-        return self.F.reshape(x.value, shape=shape)
+        # oneDNN takes on inputs of rank 4 or less, and then fails if the output's rank is high.
+        value = x.value
+        if len(shape) > MAX_ONEDNN_RANK:
+            value = self.F.reshape(value, shape=(1, 1, 1, 1, -1))
+        return self.F.reshape(value, shape=shape)
 
     def transpose(self, x: Tensor, axes: Sequence[int]) -> Any:
         if len(axes) <= MAX_TRANSPOSE_RANK:
@@ -121,7 +128,12 @@ class MXNetDialect:
         return self.F.slice_axis(x.value, axis=axis, begin=begin, end=end)
 
     def concat(self, parts: Sequence[Tensor], axis: int) -> Any:
-        return self.F.concat(*(part.value for part in parts), dim=axis)
+        shape = parts[0].shape
+        if len(shape) <= MAX_ONEDNN_RANK:
+            return self.F.concat(*(part.value for part in parts), dim=axis)
+        before, after = product(shape[:axis]), product(shape[axis + 1 :])
+        joined = concat([part.reshape((before, part.shape[axis], after)) for part in parts], 1)
+        return joined.reshape(replace(shape, [axis], joined.shape[1])).value
 
 
 def _expand(*tensors: Tensor) -> list[Tensor]:

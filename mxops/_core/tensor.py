@@ -146,9 +146,9 @@ class Tensor:
 
     def mean(self, axes: Sequence[int]) -> Tensor:
         """In float64, and finite whenever the terms are."""
-        plain = self.for_sums()._reduce("mean", axes)
         if self.dtype != "float64":
-            return plain
+            return self.for_sums()._reduce("widened_mean", axes)
+        plain = self._reduce("mean", axes)
         shrunk = (self / 2**32)._reduce("mean", axes)
         return (abs(plain) < float("inf")).choose(plain, shrunk * 2**32)
 

@@ -64,7 +64,7 @@ class OnnxDialect:
     def reduce(self, name: str, x: Tensor, axes: Sequence[int]) -> Any:
         if name == "sum":
             return self.emit("ReduceSum", x, self._array(axes))
-        reduced = self.emit(f"Reduce{name.title()}", x, axes=list(axes))
+        reduced = self.emit("ReduceMax" if name == "max" else "ReduceMean", x, axes=list(axes))
         if name != "max" or not x.dtype.startswith("float"):
             return reduced
         # ReduceMax may skip a NaN, which a sum of the NaNs brings back.

@@ -45,7 +45,9 @@ class OperatorBlock(gluon.HybridBlock):
         ]
         cls.__signature__ = inspect.Signature(settings + gluons)
 
-    def __init__(self, *args: Any, prefix: str | None = None, params: Any = None, **kwargs: Any) -> None:
+    def __init__(
+        self, *args: Any, prefix: str | None = None, params: Any = None, **kwargs: Any
+    ) -> None:
         super().__init__(prefix=prefix, params=params)
         self.configure(*args, **kwargs)
 

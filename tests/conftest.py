@@ -1,0 +1,37 @@
+import mxops.compat  # noqa: F401
+from mxops._runtime import backend as backends
+from mxops.selfcheck import usable_gpus
+
+import hypothesis
+import mxnet as mx
+import pytest
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+
+GPUS = usable_gpus()
+ON_GPU = ["gpu"] if GPUS else []
+
+
+def running_on(name):
+    with backends.using(backends.ND if name == "gpu" else name):
+        with GPUS[0] if name == "gpu" else mx.cpu():
+            yield name
+
+
+@pytest.fixture(params=[*backends.instruction_sets(), backends.ND, *ON_GPU])
+def backend(request):
+    """Every instruction set that this processor has, the nd formulas, and a GPU if there is one."""
+    yield from running_on(request.param)
+
+
+@pytest.fixture(params=[backends.instruction_sets()[-1], backends.ND, *ON_GPU])
+def path(request):
+    """Like `backend`, with only the best instruction set."""
+    yield from running_on(request.param)
+
+
+@pytest.fixture(autouse=True)
+def no_errors_left_behind():
+    yield
+    mx.nd.waitall()

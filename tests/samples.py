@@ -1,0 +1,101 @@
+"""Inputs for a case, and comparison with its table's reference."""
+
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+
+from cases import TABLES
+from cases.table import Case, Table
+
+
+def each(entries):
+    """Parametrizes a test over (table, case) for ``entries(table)`` of every table."""
+    pairs = [(table, case) for table in TABLES for case in entries(table)]
+    return pytest.mark.parametrize(("table", "case"), pairs, ids=repr)
+
+
+each_table = pytest.mark.parametrize("table", TABLES, ids=repr)
+
+
+def draw(random, shape, dtype):
+    """Half the values are on a coarse grid, so that ties and bounds are hit."""
+    values = random.normal(size=shape)
+    coarse = random.random(shape) < 0.5
+    if np.dtype(dtype).kind == "f":
+        return np.where(coarse, np.round(values * 4) / 4, values).astype(dtype)
+    limits = np.iinfo(dtype)
+    anywhere = random.integers(limits.min, limits.max, shape, dtype, endpoint=True)
+    return np.where(coarse, (values * 2).astype(int).astype(dtype), anywhere)
+
+
+def widened(x):
+    return x.astype(np.longdouble) if x.dtype.kind == "f" else x
+
+
+def quietly(reference, *arrays, **params):
+    with np.errstate(all="ignore"), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return reference(*map(widened, arrays), **params)
+
+
+def assert_close(found, wanted, dtype, ulps=0, slack=0):
+    wanted = np.asarray(wanted)
+    assert found.dtype == dtype
+    assert found.shape in (wanted.shape, wanted.shape or (1,))  # Legacy MXNet has no scalars.
+    found = found.reshape(wanted.shape)
+    with np.errstate(all="ignore"):
+        rounded = wanted.astype(dtype)
+        if found.dtype.kind == "f":
+            allowed = ulps * np.finfo(dtype).eps * np.maximum(np.abs(wanted), 1) + slack
+            close = np.isfinite(rounded) & (np.abs(widened(found) - wanted) <= allowed)
+            rounded = np.where(close, found, rounded)
+    np.testing.assert_array_equal(found, rounded)
+
+
+@dataclass
+class Sample:
+    table: Table
+    case: Case
+    inputs: list
+    gradient: np.ndarray
+
+    @classmethod
+    def of(cls, table, case, dtype="float32", seed=0):
+        random = np.random.default_rng(seed)
+        inputs = [draw(random, case.shape, dtype) for _ in range(table.inputs)]
+        shape = np.shape(quietly(table.forward, *inputs, **case.params))
+        whole = np.dtype(dtype).kind != "f"
+        gradient = random.integers(0, 4, shape, dtype) if whole else draw(random, shape, dtype)
+        return cls(table, case, inputs, np.asarray(gradient))
+
+    @property
+    def params(self):
+        return self.case.params
+
+    @property
+    def dtype(self):
+        return self.inputs[0].dtype
+
+    def check_output(self, found):
+        table = self.table
+        wanted = quietly(table.forward, *self.inputs, **self.params)
+        slack = quietly(table.forward_slack, self.inputs[0], dtype=self.dtype, **self.params)
+        assert_close(found, wanted, self.dtype, table.ulps, slack)
+
+    def check_gradients(self, found, times=1, added_to=0):
+        table = self.table
+        wanted = quietly(table.backward, self.gradient, *self.inputs, **self.params)
+        slack = quietly(table.backward_slack, self.gradient, **self.params)
+        additions = times - 1 + (added_to != 0)
+        assert len(found) == table.inputs
+        for got, one in zip(found, wanted if table.inputs > 1 else [wanted]):
+            ulps = times * table.ulps + 2 * additions
+            assert_close(got, times * one + added_to, self.dtype, ulps, times * slack)
+
+    def check(self, run):
+        """`run` is one of the functions in modes.py."""
+        output, gradients = run(self)
+        self.check_output(output)
+        self.check_gradients(gradients)

@@ -1,0 +1,238 @@
+"""What every operator must do, run over all case tables."""
+
+import inspect
+
+import mxops
+from mxops._runtime import backend as backends
+from mxops._runtime import bridge
+
+import mxnet as mx
+import numpy as np
+import pytest
+
+import modes
+from cases import TABLES
+from cases.table import FLOATS, INF, NAN, Case
+from processes import run_code
+from samples import Sample, each, each_table, quietly
+
+FENCE = 77
+LENGTHS = (1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 67, 129)
+
+
+def test_every_operator_has_a_table():
+    registered = {op_type for op_type in bridge.operators if op_type.startswith("mxops_")}
+    assert registered == {table.op_type for table in TABLES}
+
+
+@each_table
+def test_function_block_and_class_agree_on_parameters(table):
+    prop = bridge.operators[table.op_type]
+    assert issubclass(prop, mx.operator.CustomOpProp)
+    declared = {
+        name: getattr(prop, name, inspect.Parameter.empty) for name in prop.parameter_kinds()
+    }
+    of_function = list(inspect.signature(table.function).parameters.values())[table.inputs :]
+    assert {p.name: p.default for p in of_function} == {**declared, "name": None}
+    of_block = inspect.signature(table.block).parameters.values()
+    assert {p.name: p.default for p in of_block} == {**declared, "prefix": None, "params": None}
+
+
+@each(lambda table: table.cases)
+def test_every_dtype(table, case, backend):
+    for dtype in table.dtypes:
+        Sample.of(table, case, dtype).check(modes.function)
+
+
+@each(lambda table: table.known)
+def test_known_values(table, case, backend):
+    dtype = case.x.dtype
+    shape = table.function(case.x, **case.params).shape
+    output, (gradient,) = modes.function(Sample(table, case, [case.x], np.ones(shape, dtype)))
+    for found, wanted in ((output, case.output), (gradient, case.gradient)):
+        if wanted is not None:
+            wanted = np.broadcast_to(np.array(wanted, dtype), found.shape)
+            if table.ulps and dtype.kind == "f":
+                np.testing.assert_allclose(found, wanted, table.ulps * np.finfo(dtype).eps)
+            else:
+                np.testing.assert_array_equal(found, wanted)
+
+
+@each(lambda table: [case for case in table.cases if table.is_derivative(**case.params)])
+def test_gradient_is_the_derivative(table, case, path):
+    random = np.random.default_rng(1)
+    inputs = [random.normal(size=case.shape) for _ in range(table.inputs)]
+    mxops.testing.check_gradients(table.block(**case.params), *inputs)
+
+
+@each_table
+@pytest.mark.parametrize("mode", modes.MODES)
+def test_every_execution_mode(table, mode, path):
+    Sample.of(table, table.cases[0]).check(modes.MODES[mode])
+
+
+@each_table
+def test_lengths_around_the_vector_width(table, backend):
+    dtypes = ("float32",) if backend == backends.ND else (*FLOATS, "uint8")
+    for dtype in set(dtypes) & set(table.dtypes):
+        for length in LENGTHS:
+            for case in table.of_length(length):
+                Sample.of(table, case, dtype).check(modes.function)
+
+
+@each(lambda table: table.large)
+def test_many_chunks(table, case, backend):
+    for dtype in {"float32", "float64", table.dtypes[-1]}:
+        Sample.of(table, case, dtype).check(modes.function)
+
+
+@each(lambda table: table.empty)
+def test_empty_arrays(table, case, path):
+    sample = Sample.of(table, case)
+    sample.check_output(table.function(*sample.inputs, **case.params))
+    sample.check_output(table.function(*map(modes.to_nd, sample.inputs), **case.params).asnumpy())
+    with mx.np_shape():
+        sample.check(modes.function)
+
+
+@each(lambda table: [Case((), **c.params) for c in table.of_length(1) if c.shape == (1,)])
+def test_scalars(table, case, path):
+    sample = Sample.of(table, case, seed=3)
+    sample.check(modes.numpy_mode)
+    sample.check_output(table.function(sample.inputs[0][()], **case.params))
+
+
+@each(lambda table: table.cases)
+def test_nan_and_infinities(table, case, backend):
+    for dtype in FLOATS:
+        for special in (NAN, INF, -INF):
+            sample = Sample.of(table, case, dtype)
+            sample.inputs[0].flat[sample.inputs[0].size // 2] = special
+            sample.check_output(table.function(*sample.inputs, **case.params))
+
+
+def fenced(array):
+    """A copy that starts one element into a buffer, with a fence of known values on both sides."""
+    buffer = modes.to_nd(np.pad(array.ravel(), (1, 70), constant_values=FENCE))
+    return buffer, buffer[1 : 1 + array.size].reshape(array.shape or (1,))
+
+
+def assert_fence_stands(buffer, size):
+    assert (np.delete(buffer.asnumpy(), np.s_[1 : 1 + size]) == FENCE).all()
+
+
+@each(lambda table: table.cases)
+@pytest.mark.parametrize("request_", ["write", "add", "null"])
+def test_gradient_requests_on_unaligned_slices(table, case, request_, backend):
+    for dtype in {"float16", "float32", "int8"} & set(table.dtypes):
+        sample = Sample.of(table, case, dtype)
+        inputs = [fenced(x)[1] for x in sample.inputs]
+        buffers, gradients = zip(*(fenced(np.ones_like(x)) for x in sample.inputs))
+        executor = modes.symbol(sample).bind(
+            mx.current_context(), inputs, list(gradients), request_
+        )
+        executor.forward(is_train=True)
+        executor.backward(modes.to_nd(sample.gradient))
+        sample.check_output(executor.outputs[0].asnumpy())
+        found = [gradient.asnumpy() for gradient in gradients]
+        if request_ == "null":
+            assert all((each == 1).all() for each in found)
+        else:
+            sample.check_gradients(found, added_to=int(request_ == "add"))
+        for buffer in buffers:
+            assert_fence_stands(buffer, inputs[0].size)
+
+
+@each_table
+def test_gradients_accumulate_over_passes(table, path):
+    sample = Sample.of(table, table.cases[0])
+    inputs = [modes.to_nd(x) for x in sample.inputs]
+    for x in inputs:
+        x.attach_grad("add")
+    for _ in range(2):
+        with mx.autograd.record():
+            output = table.function(*inputs, **sample.params)
+        output.backward(modes.to_nd(sample.gradient))
+    sample.check_gradients([x.grad.asnumpy() for x in inputs], times=2)
+
+
+@each_table
+def test_nine_consumers_of_one_tensor(table, path):
+    sample = Sample.of(table, table.cases[0])
+    inputs = [mx.sym.var(name) for name in modes.NAMES[: table.inputs]]
+    total = mx.sym.add_n(*(table.function(*inputs, **sample.params) for _ in range(9)))
+    sample.check_gradients(modes.simple_bind(sample, total)[1], times=9)
+
+
+@each(lambda table: table.cases)
+def test_output_given_by_the_caller(table, case, backend):
+    sample = Sample.of(table, case)
+    buffer, output = fenced(np.full(sample.gradient.shape, NAN, "float32"))
+    mx.nd.Custom(*map(modes.to_nd, sample.inputs), op_type=table.op_type, out=output, **case.params)
+    sample.check_output(output.asnumpy())
+    assert_fence_stands(buffer, output.size)
+
+
+@each(lambda table: [table.cases[0], table.large[0]])
+@pytest.mark.parametrize("shift", [0, 3])
+def test_output_that_overlaps_the_input(table, case, shift, path):
+    sample = Sample.of(table, case)
+    first, *others = map(modes.to_nd, sample.inputs)
+    buffer = mx.nd.zeros(max(first.size, shift + sample.gradient.size))
+    buffer[: first.size] = first.reshape(-1)
+    x = buffer[: first.size].reshape(first.shape)
+    output = buffer[shift : shift + sample.gradient.size].reshape(sample.gradient.shape or (1,))
+    mx.nd.Custom(x, *others, op_type=table.op_type, out=output, **case.params)
+    sample.check_output(output.asnumpy())
+
+
+@each_table
+def test_numpy_arrays_and_lists(table, path):
+    sample = Sample.of(table, table.cases[0], "float64")
+    disguises = (
+        np.asfortranarray,
+        np.ndarray.tolist,
+        lambda x: x.astype(">f8"),
+        lambda x: np.flip(np.flip(x).copy()),
+        lambda x: np.frombuffer(b"\0" + x.tobytes(), x.dtype, offset=1).reshape(x.shape),
+    )
+    for disguise in disguises:
+        output = table.function(*map(disguise, sample.inputs), **sample.params)
+        assert type(output) is np.ndarray
+        sample.check_output(output)
+
+
+@each_table
+def test_symbols_keep_their_kind_and_name(table):
+    for kind in (mx.sym.var("x"), mx.sym.var("x").as_np_ndarray()):
+        node = table.function(*[kind] * table.inputs, name="mine", **table.cases[0].params)
+        assert type(node) is type(kind)
+        assert node.list_outputs() == ["mine_output"]
+
+
+@each(lambda table: table.cases)
+def test_backward_keeps_data_only_if_the_gradient_depends_on_it(table, case):
+    prop = bridge.operators[table.op_type](**case.params)
+    kept = prop.declare_backward_dependency(["g"], ["x"] * table.inputs, ["y"])
+    sample = Sample.of(table, case, "float64")
+    with_data, with_nan = (
+        quietly(table.backward, sample.gradient, *inputs, **case.params)
+        for inputs in (sample.inputs, [x * NAN for x in sample.inputs])
+    )
+    assert len(kept) == (1 if np.array_equal(with_data, with_nan) else 1 + table.inputs)
+
+
+@pytest.mark.parametrize("chosen", ["kernels", "nd"])
+def test_saved_graphs_run_in_a_new_process(chosen, tmp_path):
+    for table in TABLES:
+        inputs = [mx.sym.var(name) for name in modes.NAMES[: table.inputs]]
+        with mx.AttrScope(ctx_group="here", lr_mult="0.5"):
+            table.function(*inputs, **table.cases[0].params).save(str(tmp_path / table.name))
+    code = """
+        import sys, mxops, mxnet as mx, modes
+        from samples import TABLES, Sample
+        for table in TABLES:
+            graph = mx.sym.load(f"{sys.argv[1]}/{table.name}")
+            Sample.of(table, table.cases[0]).check(lambda s: modes.simple_bind(s, graph))
+    """
+    run_code(code, tmp_path, MXOPS_BACKEND=chosen)
