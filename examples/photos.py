@@ -1,0 +1,56 @@
+"""Reads images as people have them: any mode and depth, rotated by EXIF, among other files."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+
+class PhotoError(Exception):
+    """Names the file and the cause."""
+
+
+def read_photo(path: Path) -> Image.Image:
+    """Upright, with 8 bits a channel, in RGB or, if it has transparency, RGBA."""
+    try:
+        with Image.open(path) as stored:
+            photo = ImageOps.exif_transpose(stored)
+            if photo.mode.startswith(("I", "F")):
+                photo = _to_eight_bits(photo)
+            return photo.convert("RGBA" if photo.has_transparency_data else "RGB")
+    except Image.UnidentifiedImageError:
+        raise PhotoError(f"{path}: not an image, or in a format that Pillow can't read") from None
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise PhotoError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def _to_eight_bits(photo: Image.Image) -> Image.Image:
+    """Pillow's own conversion would clip at 255 and leave the picture white."""
+    values = np.asarray(photo, dtype=np.float64)
+    white = 1 if photo.mode == "F" else 2**16 - 1
+    if not 0 <= values.min() <= values.max() <= white:
+        raise ValueError(
+            f"its values run from {values.min():g} to {values.max():g}, not 0 to {white}"
+        )
+    return Image.fromarray(np.rint(values * 255 / white).astype(np.uint8))
+
+
+def read_folder(folder: Path, least_size: int) -> list[Image.Image]:
+    """All images in and below `folder`. Each file that is of no use gets a line on stderr."""
+    if not folder.is_dir():
+        raise PhotoError(f"{folder}: no such folder")
+    photos = []
+    for path in sorted(path for path in folder.rglob("*") if path.is_file()):
+        try:
+            photo = read_photo(path)
+            if min(photo.size) < least_size:
+                raise PhotoError(f"{path}: smaller than {least_size}x{least_size} pixels")
+            photos.append(photo)
+        except PhotoError as error:
+            print(f"Skipping {error}", file=sys.stderr)
+    if not photos:
+        raise PhotoError(f"{folder}: there are no images to train on")
+    return photos

@@ -1,0 +1,189 @@
+"""Trains a low-bit image classifier. Start your own training script from this one."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from pathlib import Path
+from typing import Any
+
+from mxops.nn import QActivation, QConv2D, QDense
+
+import mxnet as mx
+import numpy as np
+from matplotlib.figure import Figure
+from mxnet import gluon
+from mxnet.gluon import nn
+from tqdm import tqdm
+
+import image_sets
+from checkpoints import Checkpoint, CheckpointError, ResumableAdam, export_atomically
+from image_sets import DataError, Split
+
+LEAST_SIZE = 16
+"""What two 5x5 convolutions and two poolings leave a pixel of."""
+
+
+def network(classes: int, weight_bits: int, act_bits: int, grad_bits: int) -> nn.HybridSequential:
+    def activation() -> gluon.HybridBlock:
+        return nn.Activation("relu") if act_bits == 32 else QActivation(act_bits)
+
+    low_bit: dict[str, Any] = {
+        "weight_bits": weight_bits,
+        "grad_bits": grad_bits,
+        "use_bias": False,
+    }
+    net = nn.HybridSequential(prefix="net_")
+    with net.name_scope():
+        net.add(nn.Conv2D(16, 5), nn.MaxPool2D(), nn.BatchNorm(), activation())
+        net.add(QConv2D(32, 5, **low_bit), nn.MaxPool2D(), nn.BatchNorm(), activation())
+        net.add(QDense(256, **low_bit), nn.BatchNorm(), activation())
+        net.add(nn.Dense(classes))
+    return net
+
+
+def accuracy(net: gluon.Block, test: Split, device: mx.Context) -> float:
+    correct = 0
+    for start in range(0, len(test.labels), 500):
+        scores = net(mx.nd.array(test.images[start : start + 500], device)).asnumpy()
+        correct += np.sum(scores.argmax(axis=1) == test.labels[start : start + 500])
+    return 100 * correct / len(test.labels)
+
+
+def train_epoch(
+    net: gluon.Block,
+    trainer: gluon.Trainer,
+    train: Split,
+    batches: Any,
+    devices: list[mx.Context],
+    workers: int,
+) -> float:
+    """`batches` yields the indices of each batch. Returns the mean loss."""
+    criterion = gluon.loss.SoftmaxCrossEntropyLoss()
+    means = []
+    for indices in batches:
+        shares = (gluon.utils.split_and_load(a[indices], devices, even_split=False) for a in train)
+        pairs = list(zip(*shares))
+        with mx.autograd.record():
+            losses = [criterion(net(images), labels) for images, labels in pairs]
+        mx.autograd.backward(losses)
+        # The parameter server adds up the gradients of all workers.
+        trainer.step(len(indices) * workers)
+        means.append(sum(loss.sum().asscalar() for loss in losses) / len(indices))
+        batches.set_postfix(loss=f"{np.mean(means[-50:]):.3f}", refresh=False)
+    return float(np.mean(means))
+
+
+def plot(history: list[dict[str, float]], path: Path) -> None:
+    figure = Figure(figsize=(8, 3), layout="constrained")
+    titles = {"loss": "Training loss", "accuracy": "Test accuracy, %"}
+    for place, (key, title) in enumerate(titles.items(), 1):
+        axes = figure.add_subplot(1, 2, place, title=title, xlabel="Epoch")
+        axes.plot(range(1, len(history) + 1), [record[key] for record in history], marker="o")
+        axes.locator_params(axis="x", integer=True)
+    figure.savefig(path)
+
+
+def run(args: argparse.Namespace) -> None:
+    train, test = image_sets.read_folder(args.data) if args.data else image_sets.digits()
+    if min(train.images.shape[2:]) < LEAST_SIZE:
+        raise DataError(f"the images in {args.data} must be at least {LEAST_SIZE}x{LEAST_SIZE}")
+    store = mx.kv.create(args.kvstore)
+    steps = len(train.labels) // (args.batch_size * store.num_workers)
+    if steps == 0:
+        raise DataError(f"{len(train.labels)} training images are too few for --batch-size")
+    epochs = args.epochs or (2 if args.data else 15)
+    devices = [mx.gpu(index) for index in args.gpus] or [mx.cpu()]
+    out = args.out / f"worker{store.rank}" if store.rank else args.out
+    out.mkdir(parents=True, exist_ok=True)
+
+    classes = int(max(train.labels.max(), test.labels.max())) + 1
+    bits = {name: getattr(args, name) for name in ("weight_bits", "act_bits", "grad_bits")}
+    settings = {
+        **bits,
+        "classes": classes,
+        "image size": list(train.images.shape[2:]),
+        "steps per epoch": steps,
+    }
+    path = out / "checkpoint.npz"
+    state = Checkpoint.load(path, settings) if args.resume else Checkpoint(settings)
+
+    mx.random.seed(args.seed)
+    net = network(classes, **bits)
+    net.initialize(mx.init.Xavier(), devices)
+    net.hybridize(static_alloc=True)
+    net(mx.nd.array(train.images[:1], devices[0]))  # Settles the shapes.
+    parameters = net.collect_params()
+    for name, value in state.weights.items():
+        parameters[name].set_data(value)
+    schedule = mx.lr_scheduler.CosineScheduler(epochs * steps, base_lr=args.lr)
+    adam = ResumableAdam(
+        state.moments, learning_rate=args.lr, lr_scheduler=schedule, begin_num_update=len(state.history) * steps
+    )
+    trainer = gluon.Trainer(parameters, adam, kvstore=store, update_on_kvstore=False)
+
+    for epoch in range(len(state.history) + 1, epochs + 1):
+        # Seeding each epoch makes a resumed run the same as one that never stopped.
+        order = np.random.default_rng([args.seed, epoch]).permutation(len(train.labels))
+        mx.random.seed(int(np.random.default_rng([args.seed, epoch, store.rank]).integers(2**31)))
+        share = order[store.rank :: store.num_workers][: steps * args.batch_size]
+        with tqdm(share.reshape(steps, -1), f"epoch {epoch}/{epochs}", leave=False) as batches:
+            loss = train_epoch(net, trainer, train, batches, devices, store.num_workers)
+        score = accuracy(net, test, devices[0])
+        print(f"epoch {epoch}: loss {loss:.4f}, test accuracy {score:.2f}%", flush=True)
+        state.history.append({"loss": loss, "accuracy": score})
+        state.weights = {name: p.data(devices[0]) for name, p in parameters.items()}
+        state.moments = adam.moments
+        state.save(path)
+    export_atomically(net, out / "model")
+    plot(state.history, out / "curves.png")
+    print(f"Wrote the checkpoint, the model and the curves to {out}")
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("must be at least 1")
+    return int(text)
+
+
+def gpu_list(text: str) -> list[int]:
+    indices = [int(index) for index in text.split(",")]
+    try:
+        available = mx.context.num_gpus()
+    except mx.MXNetError:
+        available = 0
+    if not all(0 <= index < available for index in indices):
+        raise argparse.ArgumentTypeError(f"MXNet sees {available} GPUs, got {text}")
+    return indices
+
+
+def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--data", type=Path, metavar="DIR", help="MNIST-format IDX files; default: built-in digits")
+    for name, default in (("weight", 2), ("act", 2), ("grad", 32)):
+        explained = f"1 to 16, or 32 for float; default: {default}"
+        widths = [*range(1, 17), 32]
+        add(
+            f"--{name}-bits", type=int, choices=widths, default=default, metavar="N", help=explained
+        )
+    add("--epochs", type=positive, help="default: 2, or 15 on the digits")
+    add("--batch-size", type=positive, default=100, help="per worker")
+    add("--lr", type=float, default=3e-3, help="Adam's learning rate, before cosine decay")
+    add("--seed", type=positive, default=1)
+    add("--out", type=Path, default=Path("out/lowbit"), metavar="DIR")
+    add("--resume", action="store_true", help="go on from the checkpoint in --out")
+    add("--gpus", type=gpu_list, default=[], help="such as 0,1; default: the CPU")
+    add("--kvstore", choices=("local", "device", "dist_sync"), default="local")
+    return parser.parse_args(argv)
+
+
+def main(argv: list[str] | None = None) -> None:
+    try:
+        run(parse_arguments(argv))
+    except (DataError, CheckpointError, OSError) as error:
+        sys.exit(f"error: {error}")
+
+
+if __name__ == "__main__":
+    main()
