@@ -118,7 +118,10 @@ def run(args: argparse.Namespace) -> None:
         parameters[name].set_data(value)
     schedule = mx.lr_scheduler.CosineScheduler(epochs * steps, base_lr=args.lr)
     adam = ResumableAdam(
-        state.moments, learning_rate=args.lr, lr_scheduler=schedule, begin_num_update=len(state.history) * steps
+        state.moments,
+        learning_rate=args.lr,
+        lr_scheduler=schedule,
+        begin_num_update=len(state.history) * steps,
     )
     trainer = gluon.Trainer(parameters, adam, kvstore=store, update_on_kvstore=False)
 

@@ -16,6 +16,7 @@ std::array<Vec<C>, F> load_interleaved(const S* from, int count) {
 #pragma GCC unroll 4
   for (int k = 0; k < F; ++k) {
     const int left = count * F - k * kLanes<C>;
+    if (left > 0) prefetch_ahead(from + k * kLanes<C>);
     parts[k] = left > 0 ? load<C>(from + k * kLanes<C>, std::min(left, kLanes<C>)) : Vec<C>{};
   }
   return deinterleave(parts);

@@ -16,6 +16,12 @@ class LoopNest {
  public:
   void append(Loop loop) { loops_[rank_++] = loop; }
 
+  // Reorders the loops so that the source is read from front to back.
+  void follow_source() {
+    std::stable_sort(loops_.begin(), loops_.begin() + rank_,
+                     [](Loop a, Loop b) { return a.source_stride > b.source_stride; });
+  }
+
   [[nodiscard]] const Loop* begin() const { return loops_.data(); }
   [[nodiscard]] const Loop* end() const { return loops_.data() + rank_; }
 

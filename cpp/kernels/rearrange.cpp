@@ -49,6 +49,13 @@ int64_t row_alignment(const Box& box, int64_t written_per_step) {
   return alignment;
 }
 
+// Strands are often planes of a few pages. Then the place to look ahead to is the next such group.
+int64_t prefetch_distance(const Box& box, int64_t element_bytes) {
+  constexpr int64_t kFitsCache = 256 << 10;
+  const int64_t group_bytes = box.outer.begin()->source_stride * element_bytes;
+  return kPageBytes < group_bytes && group_bytes < kFitsCache ? group_bytes : kPageBytes;
+}
+
 // Calls move(source, target, first, last) to copy [first, last) of every line.
 template <class Move>
 void for_each_line(const Box& box, int threads, const Move& move) {
@@ -74,11 +81,15 @@ void gather_strands(const Call& call, const Box& box) {
   std::array<const S*, F> strands{};
   box.strands.walk(0, F, [&](auto source, auto k) { strands[k] = call.input<S>(0) + source; });
   const Output<S> output(call, row_alignment(box, F));
+  const int64_t ahead = prefetch_distance(box, sizeof(S));
   for_each_line(box, call.threads, [=](auto source, auto target, auto first, auto last) {
     for_each_vector<C>(first, last, [&](int64_t i, int count) {
       std::array<Vec<C>, F> parts;
 #pragma GCC unroll 4
-      for (int k = 0; k < F; ++k) parts[k] = load<C>(strands[k] + source + i, count);
+      for (int k = 0; k < F; ++k) {
+        prefetch_ahead(strands[k] + source + i, ahead);
+        parts[k] = load<C>(strands[k] + source + i, count);
+      }
       put_interleaved(output, target + i * F, parts, count);
     });
   });
@@ -86,8 +97,9 @@ void gather_strands(const Call& call, const Box& box) {
 
 // One interleaved line of the source becomes F contiguous strands of the target.
 template <class S, int F>
-void scatter_strands(const Call& call, const Box& box) {
+void scatter_strands(const Call& call, Box box) {
   using C = Compute<S>;
+  box.outer.follow_source();
   std::array<int64_t, F> strands{};
   int64_t alignment = row_alignment(box, 1);
   box.strands.walk(0, F, [&](auto k, auto target) {
@@ -132,24 +144,25 @@ bool with_strand_count(const Box& box, Body body) {
   return with_constant<1, 2, 3, 4, 8, 9, 16>(box.strands.count(), body);
 }
 
+// The line is the innermost loop of the source or of the target, whichever is longer.
 template <class S>
 void move_box(const Call& call, const LoopNest& nest, Box box) {
-  const auto gather = [&](auto f) { gather_strands<S, decltype(f)::value>(call, box); };
-  const auto scatter = [&](auto f) { scatter_strands<S, decltype(f)::value>(call, box); };
   const Loop* along_source = std::find_if(nest.begin(), nest.end(),
                                           [](const Loop& loop) { return loop.source_stride == 1; });
   const Loop* along_target = nest.end() - 1;
-  if (along_source != nest.end() && split(nest, along_source, &Loop::target_stride, box) &&
-      with_strand_count(box, gather)) {
-    return;
-  }
-  if (along_target->target_stride == 1 && split(nest, along_target, &Loop::source_stride, box) &&
-      with_strand_count(box, scatter)) {
-    return;
-  }
-  // The longer of the two keeps the overhead per line small.
-  const bool source_is_longer =
-      along_source != nest.end() && along_source->extent > along_target->extent;
+  const bool can_gather = along_source != nest.end();
+  const auto gather = [&] {
+    return can_gather && split(nest, along_source, &Loop::target_stride, box) &&
+           with_strand_count(box, [&](auto f) { gather_strands<S, decltype(f)::value>(call, box); });
+  };
+  const auto scatter = [&] {
+    return along_target->target_stride == 1 &&
+           split(nest, along_target, &Loop::source_stride, box) &&
+           with_strand_count(box, [&](auto f) { scatter_strands<S, decltype(f)::value>(call, box); });
+  };
+  const bool source_is_longer = can_gather && along_source->extent >= along_target->extent;
+  if (source_is_longer ? gather() || scatter() : scatter() || gather()) return;
+
   const Loop* line = source_is_longer ? along_source : along_target;
   box.line = *line;
   box.strands = box.outer = {};

@@ -49,6 +49,7 @@ using PerGroup = std::array<C, Slice::kMaxWidth>;
 
 template <class C, class S>
 Vec<C> read(const S* array, int64_t index, int64_t /*column*/, int count) {
+  prefetch_ahead(array + index);
   return load<C>(array + index, count);
 }
 

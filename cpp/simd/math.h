@@ -49,14 +49,18 @@ V round_ties_away(V x) {
   return with_sign_of(size - even == Lane<V>{0.5} ? even + 1 : even, x);
 }
 
-// 1/K! + r/(K+1)! + ... up to 1/Last!, where Factorial is K!.
-template <int K, int Last, int64_t Factorial, class V>
+constexpr double factorial(int n) { return n == 0 ? 1 : n * factorial(n - 1); }
+
+// 1/K! + r/(K+1)! + ... up to 1/Last!. Taking the terms in pairs halves the chain of dependencies.
+template <int K, int Last, class V>
 V exponential_series(V r) {
-  const V coefficient = splat(Lane<V>{1} / static_cast<Lane<V>>(Factorial));
-  if constexpr (K == Last) {
-    return coefficient;
+  constexpr auto kEven = static_cast<Lane<V>>(1 / factorial(K));
+  constexpr auto kOdd = static_cast<Lane<V>>(1 / factorial(K + 1));
+  const V pair = multiply_add(r, splat(kOdd), splat(kEven));
+  if constexpr (K + 1 == Last) {
+    return pair;
   } else {
-    return multiply_add(exponential_series<K + 1, Last, Factorial*(K + 1)>(r), r, coefficient);
+    return multiply_add(exponential_series<K + 2, Last>(r), r * r, pair);
   }
 }
 
@@ -76,7 +80,7 @@ V expm1(V x) {
   const V power = bit_cast<V>(bit_cast<Unsigned<V>>(shifted) << kFractionBits<T>);
 
   const V r = multiply_add(k, splat(-kLn2Low), multiply_add(k, splat(-kLn2High), x));
-  const V small = multiply_add(exponential_series<2, kDegree, 2>(r), r * r, r);
+  const V small = multiply_add(exponential_series<2, kDegree>(r), r * r, r);
   return multiply_add(power, small, power - 1);
 }
 

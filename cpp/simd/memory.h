@@ -155,6 +155,14 @@ void store(S* to, V v, int count = kLanesOf<V>) {
   }
 }
 
+constexpr int64_t kPageBytes = 4096;
+
+// Asks for what lies a page or more ahead, where the processor's own prefetcher won't go.
+inline void prefetch_ahead(const void* position, int64_t bytes = kPageBytes) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): the address may lie beyond the array
+  __builtin_prefetch(reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(position) + bytes));
+}
+
 constexpr int kStreamAlignment = 16;
 
 // Like store(), but past the cache. `to` is aligned to kStreamAlignment.
