@@ -93,7 +93,8 @@ def _tensors(*arrays: Any) -> list[Any]:
 
 def _agreeing(row: Row, contenders: dict[str, Contender]) -> tuple[dict[str, Runner], list[str]]:
     """The contenders that give our result, and the peers that are left with none."""
-    runners, expected = {}, []
+    runners = {}
+    expected: Result = []
     for name, (runner, results) in contenders.items():
         try:
             runner(1)
@@ -136,7 +137,10 @@ def measure(row: Row, rounds: int) -> dict[str, Any]:
     # Small enough for the sum over a whole float16 array to fit.
     gradient = ((random.random(output.shape, np.float32) + 0.5) / 256).astype(row.dtype)
 
-    builds = {"mxops": ours, **{f"MXNet/{i}": build for i, build in enumerate(other.builtins)}}
+    builds: dict[str, Any] = {
+        "mxops": ours,
+        **{f"MXNet/{i}": build for i, build in enumerate(other.builtins)},
+    }
     forward = {name: _bound(build, inputs) for name, build in builds.items()}
     backward = {name: _backward(build, inputs, gradient) for name, build in builds.items()}
     if other.numpy is not None:

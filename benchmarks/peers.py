@@ -97,7 +97,7 @@ def channel_mean(
 
 def norm(shape: Shape, keepdims: bool, ord: int = 2, axis: Any = None) -> Peers:
     axis = tuple(range(len(shape))) if axis is None else axis
-    whole = len(axis) == len(shape) and ord == 2
+    whole = axis == tuple(range(len(shape))) and ord == 2
     return Peers(
         [
             lambda x: sym.norm(x, ord=ord, axis=axis, keepdims=True),

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 
 class PhotoError(Exception):
@@ -21,7 +21,7 @@ def read_photo(path: Path) -> Image.Image:
             if photo.mode.startswith(("I", "F")):
                 photo = _to_eight_bits(photo)
             return photo.convert("RGBA" if photo.has_transparency_data else "RGB")
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise PhotoError(f"{path}: not an image, or in a format that Pillow can't read") from None
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise PhotoError(f"{path}: {getattr(error, 'strerror', None) or error}") from None

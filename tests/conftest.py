@@ -14,9 +14,9 @@ ON_GPU = ["gpu"] if GPUS else []
 
 
 def running_on(name):
-    with backends.using(backends.ND if name == "gpu" else name):
-        with GPUS[0] if name == "gpu" else mx.cpu():
-            yield name
+    chosen, device = (backends.ND, GPUS[0]) if name == "gpu" else (name, mx.cpu())
+    with backends.using(chosen), device:
+        yield name
 
 
 @pytest.fixture(params=[*backends.instruction_sets(), backends.ND, *ON_GPU])

@@ -12,12 +12,11 @@ import pytest
 
 import modes
 from cases import TABLES
-from cases.table import FLOATS, INF, NAN, Case
+from cases.table import FLOATS, INF, LENGTHS, NAN, Case
 from processes import run_code
 from samples import Sample, each, each_table, quietly
 
 FENCE = 77
-LENGTHS = (1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 67, 129)
 
 
 def test_every_operator_has_a_table():

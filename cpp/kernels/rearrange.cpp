@@ -153,12 +153,14 @@ void move_box(const Call& call, const LoopNest& nest, Box box) {
   const bool can_gather = along_source != nest.end();
   const auto gather = [&] {
     return can_gather && split(nest, along_source, &Loop::target_stride, box) &&
-           with_strand_count(box, [&](auto f) { gather_strands<S, decltype(f)::value>(call, box); });
+           with_strand_count(box,
+                             [&](auto f) { gather_strands<S, decltype(f)::value>(call, box); });
   };
   const auto scatter = [&] {
     return along_target->target_stride == 1 &&
            split(nest, along_target, &Loop::source_stride, box) &&
-           with_strand_count(box, [&](auto f) { scatter_strands<S, decltype(f)::value>(call, box); });
+           with_strand_count(box,
+                             [&](auto f) { scatter_strands<S, decltype(f)::value>(call, box); });
   };
   const bool source_is_longer = can_gather && along_source->extent >= along_target->extent;
   if (source_is_longer ? gather() || scatter() : scatter() || gather()) return;

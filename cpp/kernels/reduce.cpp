@@ -25,9 +25,8 @@ void reduce_forward(const Call& call, Reduce reduce) {
 template <class S>
 void amax_forward(const Call& call) {
   const S* x = call.input<S>(0);
-  reduce_forward<S>(call, [=](const auto& slice) {
-    return fold<Compute<S>>(slice, Max{}, kItself, x);
-  });
+  reduce_forward<S>(call,
+                    [=](const auto& slice) { return fold<Compute<S>>(slice, Max{}, kItself, x); });
 }
 MXOPS_KERNEL(amax_forward, Numbers);
 

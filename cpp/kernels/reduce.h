@@ -188,7 +188,8 @@ PerGroup<Compute<S>, Slice> mean(const Slice& slice, F f, const S* x) {
   if constexpr (std::is_same_v<S, double>) {
     if (any_group(slice, [&](int j) { return !std::isfinite(sum[j]); })) {
       constexpr double kShrink = 0x1p-32;
-      const auto shrunk = fold<double>(slice, SumOf<S>{}, [f](auto v) { return f(v) * kShrink; }, x);
+      const auto shrunk =
+          fold<double>(slice, SumOf<S>{}, [f](auto v) { return f(v) * kShrink; }, x);
       return per_group<S>(slice, [&](int j) {
         return std::isfinite(sum[j]) ? sum[j] / size : shrunk[j] / size / kShrink;
       });

@@ -165,8 +165,8 @@ struct Columns : Slice {
 template <class SliceAt, class Body>
 void share_slices(int64_t count, int threads, SliceAt slice_at, const Body& body) {
   const auto first = slice_at(0, 1);
-  const bool share_chunks = count < 4L * threads && count % threads != 0 &&
-                            first.group_size() > first.chunk_size();
+  const bool share_chunks =
+      count < 4L * threads && count % threads != 0 && first.group_size() > first.chunk_size();
   parallel_for(count, 1, share_chunks ? 1 : threads, [=](int64_t begin, int64_t end) {
     for (; begin < end; ++begin) body(slice_at(begin, share_chunks ? threads : 1));
   });

@@ -10,6 +10,8 @@ import numpy as np
 FLOATS = ("float16", "float32", "float64")
 NUMBERS = (*FLOATS, "int8", "uint8", "int32", "int64")
 INF, NAN = np.inf, np.nan
+LENGTHS = (1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 67, 129)
+"""Around the vector widths of all instruction sets and dtypes."""
 
 
 class Case:

@@ -1,0 +1,63 @@
+# Each target sets up what it needs in a virtual environment inside this folder.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+COMPILED := setup.py pyproject.toml mxops/_runtime/bridge.pyx $(wildcard cpp/*/*)
+CPP := $(wildcard cpp/*/* tests/*.cpp benchmarks/*.cpp)
+# Two single-threaded processes get through the tests sooner than one with two threads.
+PYTEST = OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2
+
+.PHONY: demo test lint bench test-sanitizers test-exhaustive test-old-cpu test-cu112 clean
+
+demo: $(VENV)/with-examples
+	$(BIN)/python examples/digits_symbolic.py
+	$(BIN)/python examples/super_resolution.py
+
+test: $(VENV)/with-test
+	$(PYTEST)
+
+lint: $(VENV)/with-test $(VENV)/with-lint
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/cython-lint --max-line-length 100 mxops/_runtime/bridge.pyx
+	$(BIN)/mypy
+	$(BIN)/clang-format --dry-run --Werror $(CPP)
+	$(BIN)/python tools/tidy.py $(filter %.cpp,$(CPP))
+
+bench: $(VENV)/with-bench
+	$(BIN)/python benchmarks/run.py $(ARGS)
+
+test-sanitizers: $(VENV)/with-test
+	$(BIN)/pytest -m sanitizers
+
+test-exhaustive: $(VENV)/with-test
+	$(BIN)/pytest -m exhaustive -s
+
+# Needs qemu-user. The emulated processor has no AVX, so any such instruction is fatal.
+test-old-cpu: $(VENV)/installed
+	env -u OPENBLAS_CORETYPE qemu-x86_64 -cpu Nehalem $(BIN)/python -m mxops check
+
+test-cu112:
+	$(MAKE) VENV=.venv-cu112 MXNET=cu112 .venv-cu112/with-test .venv-cu112/with-cuda
+	tools/with-cuda .venv-cu112 env OMP_NUM_THREADS=1 .venv-cu112/bin/pytest --numprocesses 2
+
+clean:
+	rm -rf .venv .venv-cu112 build dist out mxops.egg-info mxops/_runtime/lib mxops/_runtime/*.so
+
+MXNET ?= cpu
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; (3, 9) <= sys.version_info < (3, 13) or sys.exit("mxops needs Python 3.9 to 3.12: try make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/installed: $(COMPILED) | $(BIN)/python
+	@echo "Compiling mxops. This takes a few minutes."
+	$(BIN)/pip install --quiet --editable '.[$(MXNET)]'
+	touch $@
+
+# pip would compile again if it were given the project, so it is given the extra's requirements.
+$(VENV)/with-%: $(VENV)/installed
+	$(BIN)/python tools/requirements.py $* > $@.txt
+	$(BIN)/pip install --quiet --requirement $@.txt
+	touch $@

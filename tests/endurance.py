@@ -1,0 +1,152 @@
+"""Scenarios that tend to hang or crash a process. Each runs in one of its own."""
+
+import hashlib
+import importlib
+import os
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import mxops
+
+import mxnet as mx
+import numpy as np
+import pytest
+
+import modes
+from samples import TABLES, Sample
+from user_operators import double
+
+LARGE = np.random.default_rng(0).normal(size=(64, 4096)).astype("float32")
+
+
+def every_operator(seed=0):
+    for table in TABLES:
+        Sample.of(table, table.cases[0], seed=seed).check(modes.function)
+    for x in (LARGE, mx.nd.array(LARGE)):
+        found = mxops.clip(x)
+        assert np.array_equal(found if x is LARGE else found.asnumpy(), LARGE.clip(0, 1))
+
+
+def pending_work():
+    x = mx.nd.array(LARGE)
+    for _ in range(30):
+        x = mxops.clip(double(x))
+    return x
+
+
+def threads():
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(every_operator, range(12)))
+
+
+def fork():
+    every_operator()
+    for _ in range(3):
+        x = pending_work()
+        child = os.fork()
+        if child == 0:
+            status = 1
+            try:
+                every_operator()
+                status = 0
+            finally:
+                os._exit(status)
+        assert os.waitpid(child, 0)[1] == 0
+        assert x.max().asscalar() == 1
+
+
+def squash(row):
+    return mxops.tanh(row), mxops.clip(mx.nd.array(row))
+
+
+def data_loader():
+    every_operator()
+    pending_work()
+    rows = np.tile(LARGE[:8], 16)
+    dataset = mx.gluon.data.SimpleDataset(rows).transform(squash)
+    batches = list(mx.gluon.data.DataLoader(dataset, 4, num_workers=2))
+    squashed, clipped = (np.concatenate([x.asnumpy() for x in column]) for column in zip(*batches))
+    np.testing.assert_allclose(squashed, np.tanh(rows), rtol=1e-6)
+    np.testing.assert_array_equal(clipped, rows.clip(0, 1))
+
+
+def exit_with_work_pending():
+    globals()["kept_until_exit"] = mxops.debug(pending_work(), "last")
+
+
+def deep_chains():
+    net = mx.gluon.nn.HybridSequential()
+    net.add(*(mxops.nn.Clip(-i, 200 - i) for i in range(200)))
+    x = mx.nd.array([-1, 0.5, 2])
+    x.attach_grad()
+    for mode in ({"active": False}, {}, {"static_alloc": True, "static_shape": True}):
+        net.hybridize(**mode)
+        with mx.autograd.record():
+            y = net(x)
+        y.backward()
+        assert (y.asnumpy().tolist(), x.grad.asnumpy().tolist()) == ([0, 0.5, 1], [0, 1, 0])
+
+
+def import_twice():
+    graph = mxops.tanh(mx.sym.var("x"))
+    importlib.reload(mxops)
+    for name in [name for name in sys.modules if name.partition(".")[0] == "mxops"]:
+        del sys.modules[name]
+    again = importlib.import_module("mxops")
+    assert again.round(mx.nd.array([2.5])).asscalar() == 2
+    assert graph.eval(x=mx.nd.zeros(1))[0].asscalar() == 0
+    every_operator()
+
+
+def beside_a_users_operators():
+    x = mx.sym.var("x")
+    executor = mxops.round(double(mxops.clip(double(x)))).simple_bind(mx.cpu(), x=(3,))
+    for _ in range(10):
+        (y,) = executor.forward(True, x=np.array([-1, 0.3, 2]))
+        assert y.asnumpy().tolist() == [0, 1, 2]
+        executor.backward(mx.nd.ones(3))
+        assert executor.grad_arrays[0].asnumpy().tolist() == [0, 4, 0]
+        with pytest.raises(mx.MXNetError):
+            mxops.tanh(mx.nd.Custom(mxops.tanh(mx.nd.ones(3)), op_type="users_failing")).asnumpy()
+    every_operator()
+
+
+def resident_megabytes():
+    mx.nd.waitall()
+    pages = int(Path("/proc/self/statm").read_text().split()[1])
+    return pages * os.sysconf("SC_PAGE_SIZE") / 1e6
+
+
+def flat_memory():
+    buffer = mx.nd.ones(2**16)
+    for call in range(-5000, 100_000):
+        if call == 0:
+            before = resident_megabytes()
+        x = buffer[: (1 + call % 251) * (1 + call % 241)].reshape((1, 1 + call % 251, -1))
+        if call % 100 == 0:
+            x.attach_grad()
+            with mx.autograd.record():
+                y = mxops.amax(x, call % 3)
+            y.backward()
+        elif call % 100 == 1:
+            with pytest.raises(ValueError, match="factor"):
+                mxops.upsample(x, -abs(call))
+        else:
+            mxops.clip(x, None, call).wait_to_read()
+    assert resident_megabytes() - before < 10, resident_megabytes() - before
+
+
+def digest():
+    mx.random.seed(0)
+    hashed = hashlib.sha256()
+    for table in TABLES:
+        for case in table.large if table.name != "debug" else ():
+            for dtype in ("float32", "float64"):
+                output, gradients = modes.function(Sample.of(table, case, dtype))
+                hashed.update(b"".join(array.tobytes() for array in (output, *gradients)))
+    print(mxops._runtime.bridge.kernel_threads(), hashed.hexdigest())
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]]()

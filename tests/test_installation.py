@@ -1,0 +1,93 @@
+"""What `import mxops` and `mxops check` say about the installation that they find."""
+
+import mxops
+from mxops import cli, selfcheck
+from mxops._runtime import backend as backends
+
+import pytest
+
+from cases import TABLES
+from processes import run, run_code, succeed
+
+
+def import_error(prelude="", *arguments, **options):
+    result = run("-c", f"import sys\n{prelude}\nimport mxops", *arguments, **options)
+    assert result.returncode == 1
+    return result.stderr.rpartition("ImportError: ")[2]
+
+
+FIRST_ON_THE_PATH = "sys.path.insert(0, sys.argv[1])"
+
+
+def test_mxnet_is_missing():
+    assert "pip install mxnet==1.9.1" in import_error("sys.modules['mxnet'] = None")
+
+
+def test_both_wheels_are_installed(tmp_path):
+    for name in ("mxnet", "mxnet_cu112"):
+        folder = tmp_path / f"{name}-1.9.1.dist-info"
+        folder.mkdir()
+        (folder / "METADATA").write_text(f"Name: {name}\nVersion: 1.9.1\n")
+    assert "pip uninstall mxnet mxnet-cu112" in import_error(FIRST_ON_THE_PATH, tmp_path)
+
+
+def test_numpy_is_too_new():
+    message = import_error("import numpy; numpy.__version__ = '2.1.0'")
+    assert "NumPy 2.1.0" in message
+    assert "pip install 'numpy<" in message
+
+
+def test_a_cuda_library_is_missing(tmp_path):
+    (tmp_path / "mxnet.py").write_text("raise OSError('libcudnn.so.8: cannot open shared object')")
+    message = import_error(FIRST_ON_THE_PATH, tmp_path)
+    assert "libcudnn.so.8" in message
+    assert "LD_LIBRARY_PATH" in message
+
+
+@pytest.mark.parametrize("variable", ["MXOPS_ISA", "MXOPS_BACKEND"])
+def test_a_misspelt_setting(variable):
+    assert f"{variable} is 'fast', but here it can be" in import_error(**{variable: "fast"})
+
+
+@pytest.mark.parametrize(
+    ("variables", "instruction_set", "threads"),
+    [
+        ({"OMP_NUM_THREADS": "3"}, backends.instruction_sets()[-1], 3),
+        ({"MXOPS_ISA": "baseline", "OMP_NUM_THREADS": "1"}, "baseline", 1),
+    ],
+)
+def test_check_describes_the_installation(variables, instruction_set, threads, tmp_path):
+    settings = {"MXOPS_ISA": "", "MXOPS_BACKEND": "", **variables}
+    lines = succeed("-m", "mxops", "check", cwd=tmp_path, **settings).stdout.splitlines()
+    facts = dict(map(str.strip, line.split(":", 1)) for line in lines[:5])
+    assert "1.9.1" in facts["MXNet"]
+    assert facts["Instruction set"] == instruction_set
+    assert facts["Threads"] == str(threads)
+    assert facts["Host patch"] == "active"
+    assert {line.split()[0] for line in lines if line.endswith(" ok")} == {t.name for t in TABLES}
+
+
+def test_check_fails_on_a_wrong_gradient(monkeypatch, capsys):
+    wrong = (lambda x: mxops.tanh(x, grad="ste"), selfcheck.PAIRS["tanh"][1])
+    monkeypatch.setitem(selfcheck.PAIRS, "tanh", wrong)
+    assert cli.main(["check"]) == 1
+    assert capsys.readouterr().out.count("MISMATCH") >= 1
+
+
+@pytest.mark.parametrize(
+    "order", ["import mxops; mx.npx.set_np()", "mx.npx.set_np(); import mxops"]
+)
+def test_numpy_mode_before_and_after_the_import(order, path):
+    code = f"""
+        import numpy
+        vars(numpy).update(bool=bool, int=int)
+        import mxnet as mx
+        {order}
+        import modes
+        from samples import TABLES, Sample
+        for table in TABLES:
+            sample = Sample.of(table, table.cases[0])
+            sample.check(lambda s: modes.block(s, modes.to_np, active=True))
+        assert mxops.amax(mx.np.ones((2, 3))).shape == ()
+    """
+    run_code(code, MXOPS_BACKEND="nd" if path == "nd" else "kernels")
