@@ -205,6 +205,7 @@ int declare_dependencies(const int* /*gradients*/, const int* /*inputs*/, const 
   return 1;
 }
 
+// NOLINTBEGIN(misc-const-correctness): MXNet fixes these signatures
 int create_operator(const char* device, int /*inputs*/, unsigned** extents, const int* ranks,
                     const int* dtypes, MXCallbackList* list, void* self) {
   const std::shared_ptr<const Contract>& contract = Node::from(self);
@@ -253,6 +254,7 @@ int create_node(const char* op_type, int count, const char** names, const char**
   });
   return 1;
 }
+// NOLINTEND(misc-const-correctness)
 
 NodeTraits traits(const MXCallbackList* list) {
   const auto* contract = Node::find(list);

@@ -16,7 +16,7 @@ namespace mxnet::op::custom {
 
 // A Custom node's parameters, and its operator's state. No header declares it. dmlc::any checks
 // the type by its name, so it has to be in MXNet's namespace.
-struct CustomParam {
+struct CustomParam {  // NOLINT(misc-use-internal-linkage)
   std::string op_type;
   size_t inputs, outputs, auxiliary_states;
   std::vector<int> dependencies;

@@ -18,8 +18,8 @@ class LoopNest {
 
   // Reorders the loops so that the source is read from front to back.
   void follow_source() {
-    std::stable_sort(loops_.begin(), loops_.begin() + rank_,
-                     [](Loop a, Loop b) { return a.source_stride > b.source_stride; });
+    std::sort(loops_.begin(), loops_.begin() + std::min(rank_, kMaxRank),
+              [](Loop a, Loop b) { return a.source_stride > b.source_stride; });
   }
 
   [[nodiscard]] const Loop* begin() const { return loops_.data(); }

@@ -32,6 +32,8 @@ bool publish_all(const char* name, Types<S...> /*types*/, Instantiate instantiat
 
 }  // namespace mxops
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are a template and a type
 #define MXOPS_KERNEL(name, types)                \
   [[maybe_unused]] const bool name##_published = \
       publish_all(#name, types{}, [](auto s) -> Kernel { return name<decltype(s)>; })
+// NOLINTEND(bugprone-macro-parentheses)

@@ -103,7 +103,7 @@ struct Runs : Slice {
   // Combines term(index, column, count) over [begin, end) of the group.
   template <class C, class Combine, class Term>
   void fold(int64_t begin, int64_t end, Combine combine, Term term, C* result) const {
-    constexpr int kStep = kLanes<C>;
+    constexpr int64_t kStep = kLanes<C>;
     const Vec<C> identity = splat(Combine::template kIdentity<C>);
     Vec<C> total = identity;
     for_each_stretch(begin, end, [&](int64_t i, int64_t last) {

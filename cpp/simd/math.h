@@ -49,7 +49,11 @@ V round_ties_away(V x) {
   return with_sign_of(size - even == Lane<V>{0.5} ? even + 1 : even, x);
 }
 
-constexpr double factorial(int n) { return n == 0 ? 1 : n * factorial(n - 1); }
+constexpr double factorial(int n) {
+  double product = 1;
+  for (; n > 1; --n) product *= n;
+  return product;
+}
 
 // 1/K! + r/(K+1)! + ... up to 1/Last!. Taking the terms in pairs halves the chain of dependencies.
 template <int K, int Last, class V>
