@@ -42,7 +42,10 @@ def measure(part: str) -> Any:
     operators = importlib.import_module("operators")
     groups = GROUPS if part == "two threads" else {"The six operators, on one thread": SIX}
     return {
-        title: [operators.measure(row, 25 if rows is SIX else 7) for row in tqdm(rows, title)]
+        title: [
+            operators.measure(row, 25 if title == "The six operators" else 5)
+            for row in tqdm(rows, title)
+        ]
         for title, rows in groups.items()
     }
 

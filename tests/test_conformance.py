@@ -218,7 +218,7 @@ def test_backward_keeps_data_only_if_the_gradient_depends_on_it(table, case):
         quietly(table.backward, sample.gradient, *inputs, **case.params)
         for inputs in (sample.inputs, [x * NAN for x in sample.inputs])
     )
-    assert len(kept) == (1 if np.array_equal(with_data, with_nan) else 1 + table.inputs)
+    assert (kept == ["g"]) == np.array_equal(with_data, with_nan)
 
 
 @pytest.mark.parametrize("chosen", ["kernels", "nd"])

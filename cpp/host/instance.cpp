@@ -71,7 +71,7 @@ void Instance::launch(const Launch& launch, const Slots& slots, int target, bool
   const Buffer output = buffer(slots, target);
   Call call{{}, output.data, launch.integers.data(), launch.reals.data(), seed, kernel_threads(),
             add};
-  std::array<std::vector<char>, kMaxInputs> copies;
+  std::array<std::vector<char>, kMaxReads> copies;
   int64_t touched = output.bytes;
   for (size_t i = 0; i < launch.reads.size(); ++i) {
     const Buffer input = buffer(slots, launch.reads[i]);

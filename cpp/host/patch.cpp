@@ -85,7 +85,7 @@ void compute(const mxnet::OpStatePtr& state, const mxnet::OpContext& context, co
   make_plain(outputs, requests);
   const MXCallbackList* callbacks = state.get_state<CustomParam>().callbacks.get();
   if (hooks->is_compiled(callbacks)) {
-    std::array<NDArrayHandle, kMaxInputs + 2> read{};
+    std::array<NDArrayHandle, kMaxReads> read{};
     std::array<NDArrayHandle, kMaxInputs> written{};
     std::transform(inputs.begin(), inputs.end(), read.begin(), handle);
     std::transform(outputs.begin(), outputs.end(), written.begin(), handle);

@@ -7,11 +7,13 @@
 namespace mxops {
 
 constexpr int kMaxInputs = 2;
+// A backward kernel may read the gradient, the inputs and the output.
+constexpr int kMaxReads = kMaxInputs + 2;
 
 // Arrays are dense, of one type, and not empty. The output overlaps no input, except that it
 // may be an input of an elementwise kernel.
 struct Call {
-  std::array<const void*, kMaxInputs> inputs{};
+  std::array<const void*, kMaxReads> inputs{};
   void* output = nullptr;
   const int64_t* integers = nullptr;  // Extents and options, as each kernel defines them.
   const double* reals = nullptr;

@@ -37,17 +37,19 @@ void amax_backward(const Call& call) {
   const Grouping grouping(call.integers + 1);
   const S* g = call.input<S>(0);
   const S* x = call.input<S>(1);
+  const S* y = call.input<S>(2);
   const Output<S> output(call, grouping.inner);
   for_each_slice(grouping, call.threads, [=](const auto& slice) {
     const auto is_top = [](auto v, auto top) { return v == top ? splat(C{1}) : 0; };
     const auto pick = [](auto v, auto top, auto hit, auto miss) { return v == top ? hit : miss; };
     const auto incoming =
         broadcast ? fold<Wide<S>>(slice, SumOf<S>{}, kItself, g) : load_groups<Wide<S>>(slice, g);
-    const auto top = fold<C>(slice, Max{}, kItself, x);
+    const auto top = load_groups<C>(slice, y, broadcast);
     const auto ties = fold<C>(slice, Sum{}, is_top, x, top);
-    const auto share = per_group<C>(slice, [&](int j) { return incoming[j] / ties[j]; });
+    const auto share =
+        per_group<C>(slice, [&](int j) { return ties[j] == 0 ? 0 : incoming[j] / ties[j]; });
     // Nothing equals a maximum of NaN, and then the whole group's gradient is NaN.
-    const auto others = per_group<C>(slice, [&](int j) { return ties[j] == 0 ? top[j] : 0; });
+    const auto others = per_group<C>(slice, [&](int j) { return std::isnan(top[j]) ? top[j] : 0; });
     spread<C>(slice, output, pick, x, top, share, others);
   });
 }

@@ -73,12 +73,13 @@ PerGroup<C, Slice> per_group(const Slice& slice, Value value) {
   return groups;
 }
 
-// The slice's values in an array of the reduced shape.
+// The slice's values in an array of the reduced shape, or in one that they were broadcast over.
 template <class C, class Slice, class S>
-PerGroup<C, Slice> load_groups(const Slice& slice, const S* reduced) {
+PerGroup<C, Slice> load_groups(const Slice& slice, const S* array, bool broadcast = false) {
+  const S* first = array + (broadcast ? slice.start : slice.group);
   PerGroup<C, Slice> groups;
   for_each_vector<C>(0, slice.width, [&](int64_t j, int count) {
-    const Vec<C> values = load<C>(reduced + slice.group + j, count);
+    const Vec<C> values = load<C>(first + j, count);
     if constexpr (Slice::kMaxWidth == 1) {
       groups[0] = values[0];
     } else {

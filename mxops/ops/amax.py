@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from mxops._core import NUMBERS, Data, Launch, Reduction, Saved, Shape, Tensor, apply
+from mxops._core import NUMBERS, OUTPUT, Data, Launch, Reduction, Saved, Shape, Tensor, apply
 from mxops._core.parameters import Axes, Flag, Grad
-from mxops._core.shapes import resolve_axes
+from mxops._core.shapes import MAX_SIZE, replace, resolve_axes
 
 
 class AmaxProp(Reduction, op_type="mxops_amax"):
     dtypes = NUMBERS
-    saves = ("data",)
+    saves = ("data", OUTPUT)
 
     axis: Axes = None
     broadcast: Flag = False
@@ -38,12 +38,13 @@ class AmaxProp(Reduction, op_type="mxops_amax"):
 
     def backward_formula(self, gradient: Tensor, saved: Saved, argument: str) -> Tensor:
         x, axes = saved["data"], self.reduced_axes(saved.shape)
-        top = x.max(axes)
+        y = saved[OUTPUT]
+        top = y.max(axes) if self.broadcast else y.reshape(replace(x.shape, axes, 1))
         is_top = x.equals(top)
         ties = is_top.choose(1, 0).sum(axes)
-        share = (self.per_group(gradient, x.shape) / ties).cast(x.dtype)
+        share = (self.per_group(gradient, x.shape) / ties.clip(1, MAX_SIZE)).cast(x.dtype)
         # Nothing equals a maximum of NaN, and then the whole group's gradient is NaN.
-        return is_top.choose(share, ties.equals(0).choose(top, 0))
+        return is_top.choose(share, top.equals(top).choose(0, top))
 
 
 def amax(
