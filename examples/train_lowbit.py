@@ -173,7 +173,7 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
     add("--epochs", type=positive, help="default: 2, or 15 on the digits")
     add("--batch-size", type=positive, default=100, help="per worker")
     add("--lr", type=float, default=3e-3, help="Adam's learning rate, before cosine decay")
-    add("--seed", type=positive, default=1)
+    add("--seed", type=int, choices=range(2**31), default=1, metavar="N")
     add("--out", type=Path, default=Path("out/lowbit"), metavar="DIR")
     add("--resume", action="store_true", help="go on from the checkpoint in --out")
     add("--gpus", type=gpu_list, default=[], help="such as 0,1; default: the CPU")

@@ -49,15 +49,19 @@ class _Probe:
 
     def __init__(self, f: Callable[..., Any], inputs: Sequence[Any]) -> None:
         self.f = f
-        self.values = [
+        values = [
             np.array(x.asnumpy() if isinstance(x, mx.nd.NDArray) else x, dtype=np.float64)
             for x in inputs
         ]
         numpy_mode = mx.is_np_array() or isinstance(inputs[0], mx.np.ndarray)
+        self.values = [x if numpy_mode else np.atleast_1d(x) for x in values]
         self.module = mx.np if numpy_mode else mx.nd
         self.context = getattr(inputs[0], "ctx", None)
         self.random = np.random.default_rng(0)
-        self.weights = [self.random.uniform(0.5, 1.5, y.shape) for y in self._evaluate()]
+        outputs = self._evaluate()
+        if not all(np.array_equal(a, b, equal_nan=True) for a, b in zip(outputs, self._evaluate())):
+            raise ValueError("check_gradients needs a function without randomness, such as dropout")
+        self.weights = [self.random.uniform(0.5, 1.5, y.shape) for y in outputs]
 
     def _array(self, values: Array) -> Any:
         return self.module.array(values, dtype="float64", ctx=self.context)
@@ -98,8 +102,12 @@ class _Probe:
         before = [self.random.uniform(1, 2, x.shape) for x in self.values]
         buffers = [self._array(np.asarray(start)) for start in before]
         mx.autograd.mark_variables(arrays, buffers, request)
+        # Adding a variable of zeros puts even a constant output in the graph.
+        anchors = [self._array(np.zeros_like(w)) for w in self.weights]
+        for anchor in anchors:
+            anchor.attach_grad()
         with mx.autograd.record():
-            outputs = self._call(arrays)
+            outputs = [y + anchor for y, anchor in zip(self._call(arrays), anchors)]
         mx.autograd.backward(outputs, [self._array(np.asarray(w)) for w in self.weights])
         # Autograd leaves the buffer of an unused input alone.
         return [

@@ -100,6 +100,7 @@ def import_twice():
 
 
 def beside_a_users_operators():
+    every_operator()
     x = mx.sym.var("x")
     executor = mxops.round(double(mxops.clip(double(x)))).simple_bind(mx.cpu(), x=(3,))
     for _ in range(10):

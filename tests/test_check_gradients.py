@@ -40,6 +40,7 @@ def test_a_gradient_of_nan():
 def test_right_gradients_pass():
     check_gradients(double, mx.nd.array(X))
     check_gradients(lambda a, unused: (a.exp(), a.sum()), X, [1, 2])
+    check_gradients(lambda x: (mxops.tanh(x), mx.nd.ones(2, dtype="float64")), 0.5)
     with mx.np_shape(), mx.util.np_array():
         check_gradients(lambda x: mxops.norm(mx.np.sin(x)), X)
 
@@ -54,3 +55,8 @@ def test_a_float32_block_is_left_as_it_was():
 def test_a_function_that_drops_precision():
     with pytest.raises(TypeError, match="needs float64 outputs"):
         check_gradients(lambda x: x.astype("float32"), X)
+
+
+def test_a_random_function():
+    with pytest.raises(ValueError, match="without randomness"):
+        check_gradients(mx.gluon.nn.Dropout(0.5), np.ones(64))

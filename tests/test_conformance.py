@@ -98,6 +98,7 @@ def test_empty_arrays(table, case, path):
 def test_scalars(table, case, path):
     sample = Sample.of(table, case, seed=3)
     sample.check(modes.numpy_mode)
+    sample.check_output(table.function(mx.nd.array(sample.inputs[0]), **case.params).asnumpy())
     sample.check_output(table.function(sample.inputs[0][()], **case.params))
 
 

@@ -1,6 +1,7 @@
 """mxops.nn.convert and mxops.nn.summary."""
 
 import json
+import re
 from collections import Counter
 
 import mxops
@@ -88,7 +89,7 @@ def test_custom_blocks_and_the_report(capsys):
     assert [type(layer) for layer in low_bit.head] == [QDense, nn.Dense]
     assert operators(low_bit)["mxops_quantize_activation"] == 3
     assert capsys.readouterr().out.splitlines() == [
-        "Converted 5 blocks. Left in float:",
+        "Left in float:",
         "  net_conv0: the first layer",
         "  net_conv2: Conv2DTranspose has no low-bit counterpart",
         "  net_dense0_tanh: Activation(tanh) is not a ReLU",
@@ -136,6 +137,45 @@ def test_a_relu_that_cannot_be_reached_is_reported(capsys):
 
     convert(Plain(prefix="plain_"), 2, 2)
     assert "plain: its own code calls a ReLU" in capsys.readouterr().out
+
+
+class Regressor(nn.HybridBlock):
+    def __init__(self):
+        super().__init__()
+        self.relu, self.kind = nn.Activation("relu"), "relu"
+        self.first, self.last = nn.Dense(8), nn.Dense(50)
+
+    def hybrid_forward(self, F, x):
+        x = self.first(x)
+        x = self.relu(x) + F.relu(x) + F.Activation(x, act_type=self.kind) + x.relu(name="fluent")
+        return F.relu(self.last(x), name="output")
+
+
+@pytest.mark.parametrize("hybridized", [False, True])
+def test_inline_relus_before_and_after_the_last_layer(hybridized, capsys):
+    low_bit = convert(started(Regressor()), 2, 2, skip="last")
+    low_bit.hybridize(hybridized)
+    assert (operators(low_bit)["mxops_quantize_activation"], operators(low_bit)["relu"]) == (3, 2)
+    assert all(np.unique(low_bit(X).asnumpy()).size > 4 for _ in range(2))
+    report = capsys.readouterr().out
+    assert "fluent: a ReLU" in report
+    assert "output: a ReLU" in report
+
+
+def test_lambdas():
+    net = nn.HybridSequential()
+    net.add(
+        nn.HybridLambda("relu"), nn.HybridLambda(lambda F, x: F.relu(x)), nn.HybridLambda("abs")
+    )
+    assert operators(convert(net, 2, 2)) == {"null": 1, "mxops_quantize_activation": 2, "abs": 1}
+
+
+def test_summary_of_an_imported_net_with_two_inputs(capsys):
+    a, b = mx.sym.var("a"), mx.sym.var("b")
+    net = nn.SymbolBlock(mx.sym.FullyConnected(a + b, num_hidden=2), [a, b])
+    net.initialize()
+    summary(net, mx.nd.ones((1, 3)), mx.nd.ones((1, 3)))
+    assert re.search(r"Total +8 ", capsys.readouterr().out)
 
 
 @pytest.mark.parametrize("hybridized", [False, True])

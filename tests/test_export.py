@@ -143,9 +143,20 @@ def test_a_symbolic_classifier_with_labels_and_two_outputs(model):
 
 def test_another_image_size_is_an_error_and_not_a_scramble():
     builtin = to_builtin(mxops.pixel_shuffle(mx.sym.var("x"), 2), {"x": (1, 4, 2, 6)})
-    for shape in ((1, 4, 4, 6), (1, 4, 6, 2)):
+    for shape in ((1, 4, 4, 6), (1, 4, 6, 2), (1, 4, 1, 6)):
         with pytest.raises(mx.MXNetError, match="x_must_have_its_exported_shape"):
             builtin.infer_shape(x=shape)
+
+
+def test_dropout_scalars_and_an_input_without_a_batch_axis(model):
+    x, gain = mx.sym.var("x"), mx.sym.var("gain")
+    scaled = mx.sym.broadcast_mul(mx.sym.Dropout(x) / 4, gain)
+    graph = 1 - mxops.pixel_unshuffle(scaled, 2) * 2
+    shapes, inputs = {"x": (1, 2, 6, 6), "gain": (6,)}, {"x": X, "gain": X[0, 0, 0]}
+    wanted = 1 - mxops.pixel_unshuffle(X / 4 * X[0, 0, 0], 2) * 2
+    to_onnx(graph, {}, shapes, model)
+    for (found,) in (run_onnx(model, **inputs), run_builtin(to_builtin(graph, shapes), **inputs)):
+        np.testing.assert_allclose(found, wanted, atol=1e-6)
 
 
 def test_a_graph_in_numpy_mode():

@@ -44,11 +44,11 @@ def arguments(target, out="result", shape="data:1,1,5,5"):
     ]
 
 
-def check_result(target):
+def check_result(target, name="weight"):
     if target == "onnx":
         (found,) = run_onnx("result", data=X)
     else:
-        (found,) = run_builtin(mx.sym.load("result"), data=X, weight=WEIGHT)
+        (found,) = run_builtin(mx.sym.load("result"), data=X, **{name: WEIGHT})
     np.testing.assert_allclose(found, WANTED, atol=1e-5)
 
 
@@ -57,6 +57,20 @@ def test_exports_and_reports_the_difference(target, folder):
     printed = succeed("-m", "mxops", *arguments(target), cwd=folder).stdout
     assert float(re.search(r"squash_output: largest difference (\S+)", printed)[1]) < 1e-5
     check_result(target)
+
+
+@both_ways
+def test_a_checkpoint_of_numpy_mode(target, folder):
+    with mx.np_shape(), mx.util.np_array():
+        net = mx.gluon.nn.HybridSequential()
+        net.add(mxops.nn.QDense(3, "tanh", use_bias=False))
+        net.initialize()
+        net.hybridize()
+        net(mx.np.array(X))
+        net[0].weight.set_data(mx.np.array(WEIGHT))
+        net.export("net", 7)
+    assert cli.main(arguments(target)) == 0
+    check_result(target, net[0].weight.name)
 
 
 def as_older_release(text):

@@ -7,6 +7,7 @@ import mxnet as mx
 
 class Double(mx.operator.CustomOp):
     def forward(self, is_train, req, in_data, out_data, aux):
+        mx.random.seed(0)  # mxops watches this call, and must not wait in it here.
         self.assign(out_data[0], req[0], 2 * in_data[0].asnumpy())
 
     def backward(self, req, out_grad, in_data, out_data, in_grad, aux):

@@ -62,7 +62,8 @@ def _on_ndarrays(
     if handle:
         return kind(ctypes.c_void_p(handle))
     host_error = mx.base.get_last_ffi_error()
-    if not mx.is_np_shape() and 0 in inputs[0].shape:
+    # Outside NumPy mode, MXNet takes an empty array or a scalar for one of unknown shape.
+    if not mx.is_np_shape() and 0 in (inputs[0].shape or (0,)):
         with mx.np_shape(True):
             return _on_ndarrays(operator, inputs, attributes, kind)
     prop = operator(**attributes)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from typing import Any
 
 from mxops._runtime import bridge
@@ -24,6 +25,9 @@ def ensure_seeded() -> None:
 
 def _after_seeding(status: int, _function: Any, arguments: tuple[Any, ...]) -> int:
     global _seeded
+    if isinstance(threading.current_thread(), threading._DummyThread):
+        # Inside someone's CustomOp. That seeds its own thread alone, and must not wait for itself.
+        return status
     if _in_use:
         # Passes that were pushed before the call belong to the old seed.
         mx.nd.waitall()

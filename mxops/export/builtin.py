@@ -21,8 +21,8 @@ def to_builtin(
 ) -> mx.sym.Symbol:
     """Returns an inference graph of stock operators, with the same argument and output names.
 
-    `input_shapes` is by input name. The batch size stays free. Inputs are float32 unless their
-    variables or `dtypes` say otherwise.
+    `input_shapes` is by input name. The batch size stays free. An input that has no dtype on its
+    variable or in `dtypes` gets that of the parameters, or float32.
     """
     graph = Graph.of(sym)
     operators = graph.custom_nodes()
@@ -51,7 +51,10 @@ def _add_checked_input(graph: Graph, variable: Node, shape: Sequence[int]) -> En
     """A formula's reshapes would take a larger image for a larger batch. This makes it an error."""
     wanted = str(tuple(max(extent, 0) for extent in shape))
     name = f"{variable['name']}_must_have_its_exported_shape"
-    return graph.add(make_node("broadcast_to", name, [graph.add(variable)], shape=wanted))
+    data = graph.add(variable)
+    model = graph.add(make_node("broadcast_to", f"{name}_model", [data], shape=wanted))
+    # The broadcast alone would let an extent of 1 through.
+    return graph.add(make_node("_identity_with_attr_like_rhs", name, [data, model]))
 
 
 def _splice(graph: Graph, node: Node, prop: Operator, value: Value, is_output: bool) -> Entry:

@@ -10,7 +10,7 @@ from mxops._core import Shape
 from mxops._runtime.protocol import UNKNOWN, Array
 from mxops.export import onnx_model
 from mxops.export.builtin import to_builtin
-from mxops.export.files import load_parameters, load_symbol, write_atomically
+from mxops.export.files import load_parameters, load_symbol, saved_in_numpy_mode, write_atomically
 from mxops.export.graph import VARIABLE, Graph, evaluate
 from mxops.export.inference import check_parameters, infer
 
@@ -22,15 +22,20 @@ def export_checkpoint(
     prefix: str, epoch: int, input_shapes: Mapping[str, Shape], target: str, out: Path
 ) -> list[str]:
     """Returns a line per output on how far the two differ. Writes nothing unless both ran."""
-    symbol_path, parameters_path = (
-        Path(f"{prefix}-symbol.json"),
-        Path(f"{prefix}-{epoch:04}.params"),
-    )
-    symbol, params = load_symbol(symbol_path), load_parameters(parameters_path)
-    for source in (symbol_path, parameters_path):
+    sources = Path(f"{prefix}-symbol.json"), Path(f"{prefix}-{epoch:04}.params")
+    for source in sources:
         if out.exists() and out.samefile(source):
             raise ValueError(f"--out would overwrite the input {source}")
+    with mx.np_shape(saved_in_numpy_mode(sources[1])):
+        content, report = _export(*sources, input_shapes, target)
+    write_atomically(out, content)
+    return report
 
+
+def _export(
+    symbol_path: Path, parameters_path: Path, input_shapes: Mapping[str, Shape], target: str
+) -> tuple[bytes, list[str]]:
+    symbol, params = load_symbol(symbol_path), load_parameters(parameters_path)
     dtypes = {name: array.dtype for name, array in params.items()}
     arrays = {**params, **_random_inputs(symbol, params, input_shapes, parameters_path)}
     if target == "builtin":
@@ -41,8 +46,7 @@ def export_checkpoint(
         content = onnx_model.serialize(symbol, params, input_shapes, dtypes)
         results = _run_onnx(content, arrays)
     originals = [output.asnumpy() for output in evaluate(symbol, arrays)]
-    write_atomically(out, content)
-    return [_compare(*each) for each in zip(symbol.list_outputs(), originals, results)]
+    return content, [_compare(*each) for each in zip(symbol.list_outputs(), originals, results)]
 
 
 def _random_inputs(

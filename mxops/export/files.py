@@ -15,6 +15,9 @@ from mxops.export.graph import CUSTOM, last_line, operator_of
 import mxnet as mx
 import numpy as np
 
+NUMPY_MODE_MAGIC = (0xF993FACA).to_bytes(4, "little")
+"""How the first array begins, after the file's header of 24 bytes."""
+
 
 def write_atomically(path: Path, content: bytes) -> None:
     """Leaves the whole new file or, if anything fails, what was there before."""
@@ -40,6 +43,12 @@ def plain_parameters(params: Mapping[str, Any]) -> dict[str, Any]:
         bare = name[4:] if name.startswith(("arg:", "aux:")) else name
         arrays[bare] = mx.nd.array(values, dtype=values.dtype, ctx=mx.cpu())
     return arrays
+
+
+def saved_in_numpy_mode(parameters: Path) -> bool:
+    """MXNet reads such a file only in NumPy mode, and any other only outside it."""
+    with parameters.open("rb") as file:
+        return file.read(28)[24:] == NUMPY_MODE_MAGIC
 
 
 def load_parameters(path: Path) -> dict[str, Any]:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import operator
-from collections.abc import Mapping, Sequence
+import statistics
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +16,7 @@ from mxops.export.graph import CUSTOM, VARIABLE, Entry, Graph, last_line
 
 import mxnet as mx
 import numpy as np
+from mxnet.ndarray.ndarray import _DTYPE_MX_TO_NP
 
 
 @dataclass(frozen=True)
@@ -38,13 +41,10 @@ def infer(
     given = {name: _checked(name, shape, probe) for name, shape in input_shapes.items()}
     try:
         shapes = _shapes(probe, given)
-        types = _dtypes(probe, {k: v for k, v in dtypes.items() if k in variables}, list(given))
+        types = _dtypes(probe, {k: v for k, v in dtypes.items() if k in variables}, given)
     except mx.MXNetError as error:
         raise ValueError(f"the inputs {given} don't fit the graph: {last_line(error)}") from None
-    try:
-        doubled = _shapes(probe, {name: (2 * s[0], *s[1:]) for name, s in given.items()})
-    except mx.MXNetError:
-        doubled = shapes  # The graph itself fixes the batch size.
+    doubled = _at_another_batch_size(probe, given) or shapes
     return {
         entry: Value(tuple(m if m == n else UNKNOWN for m, n in zip(shape, other)), dtype, shape)
         for entry, shape, other, dtype in zip(entries, shapes, doubled, types)
@@ -84,13 +84,27 @@ def _shapes(probe: mx.sym.Symbol, given: Mapping[str, Shape]) -> list[Shape]:
     return [tuple(shape) for shape in outputs]
 
 
-def _dtypes(probe: mx.sym.Symbol, given: Mapping[str, Any], inputs: list[str]) -> list[str]:
-    """An input is float32 unless the graph or the caller says otherwise."""
-    known = {name: np.dtype(dtype).type for name, dtype in given.items()}
-    for name in [*inputs, *probe.list_arguments()]:
-        arguments, outputs, _ = probe.infer_type_partial(**known)
-        if None not in outputs:
-            break
-        if arguments[probe.list_arguments().index(name)] is None:
-            known[name] = np.float32
-    return [dtype_name(dtype) for dtype in probe.infer_type_partial(**known)[1]]
+def _at_another_batch_size(probe: mx.sym.Symbol, given: Mapping[str, Shape]) -> list[Shape] | None:
+    """Not every input need have a batch axis. None if the graph itself fixes the batch size."""
+    alike = ([name for name in given if given[name][0] == shape[0]] for shape in given.values())
+    for batched in (list(given), *alike, *([name] for name in given)):
+        doubled = {name: (2 * given[name][0], *given[name][1:]) for name in batched}
+        with contextlib.suppress(mx.MXNetError):
+            return _shapes(probe, {**given, **doubled})
+    return None
+
+
+def _dtypes(probe: mx.sym.Symbol, given: Mapping[str, Any], inputs: Iterable[str]) -> list[str]:
+    """An input without a dtype gets the float type that most variables have, or else float32."""
+    attributes = probe.attr_dict()
+    flags = {
+        name: int(attributes.get(name, {}).get("__dtype__", -1)) for name in probe.list_inputs()
+    }
+    known = {name: _DTYPE_MX_TO_NP[flag] for name, flag in flags.items() if flag >= 0}
+    known.update((name, np.dtype(dtype).type) for name, dtype in given.items())
+    floats = [dtype for dtype in known.values() if np.dtype(dtype).kind == "f"]
+    default = statistics.mode(floats or [np.float32])
+    known = {**dict.fromkeys(inputs, default), **known}
+    for name, dtype in zip(probe.list_arguments(), probe.infer_type_partial(**known)[0]):
+        known[name] = dtype or default
+    return [dtype_name(dtype) for dtype in probe.infer_type(**known)[1]]

@@ -18,7 +18,7 @@ from mxops.export.onnx_dialect import OnnxDialect
 
 import numpy as np
 from mxnet.onnx.mx2onnx._export_onnx import MXNetGraph
-from onnx import ModelProto, checker, helper, numpy_helper
+from onnx import ModelProto, NodeProto, checker, helper, numpy_helper
 
 OPSET = 13
 """The newest that ``mx.onnx`` was written for."""
@@ -54,6 +54,8 @@ def build_model(graph: Graph, values: dict[Entry, Value], params: dict[str, Any]
         else:
             context = {**known, "initializer": initializers, "outputs_lookup": outputs}
             converted, dtypes = _convert_stock(node, idx=index, **context)
+        # Some converters also return a declaration for each of their constants.
+        converted = [part for part in converted if isinstance(part, NodeProto)]
         nodes += converted
         names = _output_names(name, converted)
         dtypes = dtypes or [sources[0].dtype] * len(names)
@@ -99,7 +101,8 @@ def _output_names(name: str, converted: list[Any]) -> list[str]:
     """A converter gives its outputs the node's name, with a number if there are several."""
     pattern = re.compile(f"{re.escape(name)}[0-9]*")
     names = [output for part in converted for output in part.output if pattern.fullmatch(output)]
-    return sorted(names, key=lambda output: (len(output), output)) or [converted[-1].output[0]]
+    names.sort(key=lambda output: (len(output), output))
+    return names or [converted[-1].output[0] if converted else name]
 
 
 def _declare(name: str, value: Value) -> Any:

@@ -20,6 +20,7 @@ from mxnet.gluon import nn
 from mxnet.gluon.model_zoo.vision.mobilenet import RELU6
 
 COUNTERPARTS = {nn.Dense: QDense, nn.Conv1D: QConv1D, nn.Conv2D: QConv2D, nn.Conv3D: QConv3D}
+LAST_LAYER = "the last layer"
 WEIGHTED = (nn.Dense, nn.conv_layers._Conv)
 OTHER_ACTIVATIONS = (nn.Activation, nn.LeakyReLU, nn.PReLU, nn.ELU, nn.SELU, nn.GELU, nn.Swish)
 
@@ -48,19 +49,29 @@ def convert(
     grad_bits = QuantizeGradientProp(bits=grad_bits).bits
     net = copy_model(net)
     skipped = _skipped(net, [skip] if isinstance(skip, str) else list(skip or ()))
+    last = next((block for block, reason in skipped.items() if reason == LAST_LAYER), None)
 
-    outcomes = []
+    left = []
     for path, block in walk(net):
+        reasons = []
         if _has_weights(block) and min(weight_bits, grad_bits) != FULL_PRECISION:
-            reason = skipped.get(block) or _quantize_layer(block, weight_bits, per, grad_bits)
-            outcomes.append((block.name or path, reason))
+            reasons.append(
+                skipped.get(block) or _quantize_layer(block, weight_bits, per, grad_bits)
+            )
         if _has_activation(block) and act_bits != FULL_PRECISION:
-            reason = skipped.get(block) or _quantize_activation(block, act_bits)
-            outcomes.append((block.name or path, reason))
+            reasons.append(skipped.get(block) or _quantize_activation(block, act_bits, last))
+        left += [(block.name or path, reason) for reason in reasons if reason]
     if verbose:
-        lines = [f"  {name}: {reason}" for name, reason in outcomes if reason]
-        print(f"Converted {len(outcomes) - len(lines)} blocks. Left in float:")
-        print("\n".join(lines) or "  nothing")
+        # The graph shows what the blocks could not, such as x.relu().
+        reported = tuple(f"{name}_" for name, _ in left if name)
+        relus = inline_relu.remaining_relus(net) if act_bits != FULL_PRECISION else []
+        left += [
+            (name, "a ReLU in a block's own code")
+            for name in relus
+            if not name.startswith(reported)
+        ]
+        print("Left in float:")
+        print("\n".join(f"  {name}: {reason}" for name, reason in left) or "  nothing")
     return net
 
 
@@ -75,7 +86,7 @@ def _skipped(net: gluon.Block, skip: list[str]) -> dict[gluon.Block, str]:
         elif entry == "last":
             for last in layers[-1:]:
                 reasons.update(dict.fromkeys(blocks[blocks.index(last) :], "after the last layer"))
-                reasons[last] = "the last layer"
+                reasons[last] = LAST_LAYER
         else:
             named = [block for path, block in paths if entry in (path, block.name)]
             if not named:
@@ -92,9 +103,15 @@ def _has_weights(block: gluon.Block) -> bool:
     return any(name.endswith("weight") for name in block.params)
 
 
+def _is_relu(block: gluon.Block) -> bool:
+    if type(block) is nn.HybridLambda:
+        return bool(block._func_name == "relu")
+    return type(block) is RELU6 or (type(block) is nn.Activation and block._act_type == "relu")
+
+
 def _has_activation(block: gluon.Block) -> bool:
-    kinds = (RELU6, QActivation, *OTHER_ACTIVATIONS)
-    return isinstance(block, kinds) or inline_relu.has_inline_relu(block)
+    is_activation = _is_relu(block) or isinstance(block, (QActivation, *OTHER_ACTIVATIONS))
+    return is_activation or inline_relu.may_call_relu(block)
 
 
 # These two return why they could not. They change a block's class rather than replace it, so that
@@ -109,15 +126,14 @@ def _quantize_layer(block: gluon.Block, weight_bits: int, per: str, grad_bits: i
     return ""
 
 
-def _quantize_activation(block: gluon.Block, bits: int) -> str:
-    is_relu = type(block) is nn.Activation and block._act_type == "relu"
-    if is_relu or type(block) in (RELU6, QActivation):
+def _quantize_activation(block: gluon.Block, bits: int, last: gluon.Block | None) -> str:
+    if _is_relu(block) or type(block) is QActivation:
         block.__class__ = QActivation
         block.configure(bits)
     elif isinstance(block, OTHER_ACTIVATIONS):
         return f"{block} is not a ReLU"
     elif inline_relu.can_intercept(block):
-        inline_relu.intercept(block, bits)
-    else:
+        inline_relu.intercept(block, bits, until=last)
+    elif inline_relu.names_own_relu(block):
         return "its own code calls a ReLU; use QActivation there"
     return ""

@@ -40,9 +40,9 @@ class Row:
         return [self.name, self.output, *(f"{number:,}" if number else "" for number in numbers)]
 
 
-def summary(net: gluon.Block, x: Any) -> None:
+def summary(net: gluon.Block, x: Any, *more_inputs: Any) -> None:
     """Runs `net` on `x` once, in prediction mode, and prints a row per layer and the totals."""
-    rows = measure(net, x)
+    rows = measure(net, x, *more_inputs)
     total = Row(
         "Total",
         parameters=sum(row.parameters for row in rows),
@@ -60,7 +60,7 @@ def summary(net: gluon.Block, x: Any) -> None:
     print(FOOTNOTE)
 
 
-def measure(net: gluon.Block, x: Any) -> list[Row]:
+def measure(net: gluon.Block, *inputs: Any) -> list[Row]:
     """A row for each call of a block that has parameters or no children, in the order of calls."""
     rows: list[Row] = []
     unfinished: list[tuple[int, Any]] = []
@@ -82,7 +82,7 @@ def measure(net: gluon.Block, x: Any) -> list[Row]:
             if len(block.params.keys()) or not block._children:
                 restore.enter_context(block.register_forward_pre_hook(_on_arrays(before)))
                 restore.enter_context(block.register_forward_hook(_on_arrays(after)))
-        net(x)
+        net(*inputs)
     return rows
 
 
@@ -111,7 +111,7 @@ def _row(block: gluon.Block, x: Any, output: Any, counted: set[gluon.Parameter])
         row.macs = (x if transposed else output).size * math.prod(weight.shape[1:]) // x.shape[0]
     for parameter in set(block.params.values()) - counted:
         counted.add(parameter)
-        size, bits = math.prod(parameter.shape), 8 * np.dtype(parameter.dtype).itemsize
+        size, bits = parameter.list_data()[0].size, 8 * np.dtype(parameter.dtype).itemsize
         if low_bit and parameter is block.weight:
             bits = block.weight_bits
         row.parameters += size
