@@ -20,7 +20,7 @@ test: $(VENV)/with-test
 lint: $(VENV)/with-test $(VENV)/with-lint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
-	$(BIN)/cython-lint --max-line-length 100 mxops/_runtime/bridge.pyx
+	PATH="$(BIN):$$PATH" cython-lint --max-line-length 100 mxops/_runtime/bridge.pyx
 	$(BIN)/mypy
 	$(BIN)/clang-format --dry-run --Werror $(CPP)
 	$(BIN)/python tools/tidy.py $(filter %.cpp,$(CPP))

@@ -11,7 +11,7 @@ from pathlib import Path
 import mxops
 from mxops._core import Shape
 from mxops.export.checkpoint import export_checkpoint
-from mxops.export.graph import last_line
+from mxops.export.graph import cause_of
 from mxops.selfcheck import run_checks
 
 import mxnet as mx
@@ -57,7 +57,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"mxops export: {error.filename}: {error.strerror}", file=sys.stderr)
         return 1
     except (ValueError, ImportError, mx.MXNetError) as error:
-        print(f"mxops export: {last_line(error)}", file=sys.stderr)
+        print(f"mxops export: {cause_of(error)}", file=sys.stderr)
         return 1
     print(f"Wrote {args.out}", *report, sep="\n")
     return 0

@@ -122,6 +122,7 @@ def assert_refused(argv, words, folder, capsys):
             "node 'squash' is the Custom",
         ),
         ("net-symbol.json", lambda b: b.replace(b"FullyC", b"HalfC"), "net-symbol.json: .*HalfC"),
+        ("net-symbol.json", lambda b: b'{"x": 1,' + b[1:], "net-symbol.json: .*Unknown field x"),
         ("net-0007.params", lambda b: b[:150], "net-0007.params is damaged"),
         ("net-0007.params", lambda b: b"", "net-0007.params is damaged"),
         (

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from mxops.export.graph import CUSTOM, last_line, operator_of
+from mxops.export.graph import CUSTOM, cause_of, operator_of
 
 import mxnet as mx
 import numpy as np
@@ -56,7 +56,7 @@ def load_parameters(path: Path) -> dict[str, Any]:
     try:
         loaded = mx.nd.load_frombuffer(content)
     except (mx.MXNetError, UnicodeDecodeError) as error:
-        raise ValueError(f"{path} is damaged or no parameters file: {last_line(error)}") from None
+        raise ValueError(f"{path} is damaged or no parameters file: {cause_of(error)}") from None
     if loaded and not isinstance(loaded, dict):
         raise ValueError(f"{path} holds arrays without names")
     return plain_parameters(loaded or {})
@@ -78,7 +78,7 @@ def load_symbol(path: Path) -> mx.sym.Symbol:
                 operator_of(node)
         return mx.sym.load_json(json.dumps(saved, ensure_ascii=False))
     except (mx.MXNetError, ValueError) as error:
-        raise ValueError(f"{path}: {last_line(error)}") from None
+        raise ValueError(f"{path}: {cause_of(error)}") from None
 
 
 def _checked_nodes(saved: Any) -> list[dict[str, Any]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -20,9 +21,10 @@ CUSTOM = "Custom"
 VARIABLE = "null"
 
 
-def last_line(error: Exception) -> str:
+def cause_of(error: Exception) -> str:
     """The cause in an MXNet error, without the C++ traceback."""
-    return str(error).strip().rpartition("MXNetError: ")[2]
+    frames = re.compile(r'^(Traceback \(most|  File "|  \[bt\]).*\n', re.MULTILINE)
+    return frames.sub("", str(error)).strip().rpartition("MXNetError: ")[2].partition("\n")[0]
 
 
 def evaluate(symbol: mx.sym.Symbol, arrays: dict[str, Any]) -> list[Any]:

@@ -12,7 +12,7 @@ from typing import Any
 from mxops._core import Shape
 from mxops._core.operator import dtype_name
 from mxops._runtime.protocol import UNKNOWN
-from mxops.export.graph import CUSTOM, VARIABLE, Entry, Graph, last_line
+from mxops.export.graph import CUSTOM, VARIABLE, Entry, Graph, cause_of
 
 import mxnet as mx
 import numpy as np
@@ -43,7 +43,7 @@ def infer(
         shapes = _shapes(probe, given)
         types = _dtypes(probe, {k: v for k, v in dtypes.items() if k in variables}, given)
     except mx.MXNetError as error:
-        raise ValueError(f"the inputs {given} don't fit the graph: {last_line(error)}") from None
+        raise ValueError(f"the inputs {given} don't fit the graph: {cause_of(error)}") from None
     doubled = _at_another_batch_size(probe, given) or shapes
     return {
         entry: Value(tuple(m if m == n else UNKNOWN for m, n in zip(shape, other)), dtype, shape)
