@@ -19,7 +19,7 @@ class Rearrangement(Operator):
     packs: ClassVar[bool]
     """Whether the input is in space form. The gradient goes the other way."""
     factor_name: ClassVar[str] = "factor"
-    margin_name: ClassVar[str | None] = None
+    margin_name: ClassVar[str] = ""
 
     layout: Layout = None
 
