@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 COMPILED := setup.py pyproject.toml mxops/_runtime/bridge.pyx $(wildcard cpp/*/*)
 CPP := $(wildcard cpp/*/* tests/*.cpp benchmarks/*.cpp)
 # Two single-threaded processes get through the tests sooner than one with two threads.
-PYTEST = OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2
+PYTEST = OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 
 .PHONY: demo test lint bench test-sanitizers test-exhaustive test-old-cpu test-cu112 clean
 
@@ -40,7 +40,7 @@ test-old-cpu: $(VENV)/installed
 
 test-cu112:
 	$(MAKE) VENV=.venv-cu112 MXNET=cu112 .venv-cu112/with-test .venv-cu112/with-cuda
-	tools/with-cuda .venv-cu112 env OMP_NUM_THREADS=1 .venv-cu112/bin/pytest --numprocesses 2
+	tools/with-cuda .venv-cu112 env OMP_NUM_THREADS=1 .venv-cu112/bin/pytest --numprocesses 2 --dist worksteal
 
 clean:
 	rm -rf .venv .venv-cu112 build dist out mxops.egg-info mxops/_runtime/lib mxops/_runtime/*.so
