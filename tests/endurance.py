@@ -1,5 +1,6 @@
 """Scenarios that tend to hang or crash a process. Each runs in one of its own."""
 
+import ctypes
 import hashlib
 import importlib
 import os
@@ -115,12 +116,16 @@ def beside_a_users_operators():
 
 def resident_megabytes():
     mx.nd.waitall()
+    # The allocator hoards free pages for each thread of MXNet's pool, which grows under load.
+    ctypes.CDLL(None).malloc_trim(0)
     pages = int(Path("/proc/self/statm").read_text().split()[1])
     return pages * os.sysconf("SC_PAGE_SIZE") / 1e6
 
 
 def flat_memory():
     buffer = mx.nd.ones(2**16)
+    # A burst makes MXNet start its threads for Python operators before the count begins.
+    mx.nd.add_n(*(mxops.clip(buffer) for _ in range(8))).wait_to_read()
     for call in range(-5000, 100_000):
         if call == 0:
             before = resident_megabytes()
