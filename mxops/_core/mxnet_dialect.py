@@ -95,8 +95,9 @@ class MXNetDialect:
         # oneDNN takes on inputs of rank 4 or less, and then fails if the output's rank is high.
         value = x.value
         if len(shape) > MAX_ONEDNN_RANK:
-            value = self.F.reshape(value, shape=(1, 1, 1, 1, -1))
-        return self.F.reshape(value, shape=shape)
+            value = value.reshape((1, 1, 1, 1, -1))
+        # On an NDArray the method gives a view. The operator would copy, and cache each shape.
+        return value.reshape(shape)
 
     def transpose(self, x: Tensor, axes: Sequence[int]) -> Any:
         if len(axes) <= MAX_TRANSPOSE_RANK:
