@@ -58,7 +58,7 @@ def targets(results: dict[str, Any]) -> Iterator[Target]:
 
     others = [row for title, rows in groups.items() if title != "Sizes" for row in rows]
     yield Target(
-        "Every operator, dtype, layout, factor and axis: speed against MXNet",
+        "Every operator, dtype, layout, factor and axis, forward: speed against MXNet",
         _against(others, "MXNet"),
         1,
         True,
