@@ -1,6 +1,7 @@
 # Each target sets up what it needs in a virtual environment inside this folder.
 PYTHON ?= python3
 VENV ?= .venv
+MXNET ?= cpu
 BIN := $(VENV)/bin
 
 COMPILED := setup.py pyproject.toml mxops/_runtime/bridge.pyx $(wildcard cpp/*/*)
@@ -38,14 +39,13 @@ test-exhaustive: $(VENV)/with-test
 test-old-cpu: $(VENV)/installed
 	env -u OPENBLAS_CORETYPE qemu-x86_64 -cpu Nehalem $(BIN)/python -m mxops check
 
+test-cu112: BIN := .venv-cu112/bin
 test-cu112:
 	$(MAKE) VENV=.venv-cu112 MXNET=cu112 .venv-cu112/with-test .venv-cu112/with-cuda
-	tools/with-cuda .venv-cu112 env OMP_NUM_THREADS=1 .venv-cu112/bin/pytest --numprocesses 2 --dist worksteal
+	tools/with-cuda .venv-cu112 env $(PYTEST)
 
 clean:
 	rm -rf .venv .venv-cu112 build dist out mxops.egg-info mxops/_runtime/lib mxops/_runtime/*.so
-
-MXNET ?= cpu
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; (3, 9) <= sys.version_info < (3, 13) or sys.exit("mxops needs Python 3.9 to 3.12: try make PYTHON=python3.11")'

@@ -17,7 +17,7 @@ void map_elements(const Call& call, F f, const Input*... inputs) {
   const Output<S> output(call, kElementGrain);
   parallel_for(size, kElementGrain, threads_for(size, call.threads), [=](auto begin, auto end) {
     for_each_vector<C>(begin, end, [&](int64_t i, int count) {
-      // Also because a select becomes a masked load, which the processor doesn't look ahead for.
+      // A select in f becomes a masked load, which the processor doesn't look ahead for.
       (prefetch_ahead(inputs + i), ...);
       output.put(i, f(load<C>(inputs + i, count)...), count);
     });

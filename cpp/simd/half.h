@@ -50,15 +50,15 @@ Vec<float, N> half_to_float(Vec<uint16_t, N> bits) {
   const auto subnormal = bit_cast<Ints>(__builtin_convertvector(size, Floats) * 0x1p-24F);
   Ints result = size < kHalfSmallestNormal ? subnormal : normal;
   result = size >= kHalfInfinity ? normal + kRebias : result;
-  return bit_cast<Floats>(bit_cast<Unsigned<Ints> >(result) | bit_cast<Unsigned<Ints> >(wide ^ size)
-                                                                  << 16);
+  return bit_cast<Floats>(bit_cast<Unsigned<Ints>>(result) | bit_cast<Unsigned<Ints>>(wide ^ size)
+                                                                 << 16);
 }
 
 template <int N>
 Vec<uint16_t, N> float_to_half(Vec<float, N> x) {
   using Ints = Vec<int32_t, N>;
   const Ints size = bit_cast<Ints>(x) & 0x7fffffff;
-  const auto magnitude = bit_cast<Vec<float, N> >(size);
+  const auto magnitude = bit_cast<Vec<float, N>>(size);
   // Just under half a unit, plus the last kept bit, rounds ties to even.
   const Ints normal = (size - kRebias + 0xfff + (size >> kDroppedBits & 1)) >> kDroppedBits;
   // Floats near 0.5 are spaced as subnormal halves are, so the addition does the rounding.
