@@ -219,7 +219,9 @@ def test_backward_keeps_data_only_if_the_gradient_depends_on_it(table, case):
         quietly(table.backward, sample.gradient, *inputs, **case.params)
         for inputs in (sample.inputs, [x * NAN for x in sample.inputs])
     )
+    arrays = table.inputs + (table.name == "amax")  # It keeps its output, to save a pass.
     assert (kept == ["g"]) == np.array_equal(with_data, with_nan)
+    assert len(kept) in (1, 1 + arrays)
 
 
 @pytest.mark.parametrize("chosen", ["kernels", "nd"])
