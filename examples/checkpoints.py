@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import io
 import json
-import os
 import tempfile
 import zipfile
 import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+from mxops.export.files import write_atomically
 
 import mxnet as mx
 import numpy as np
@@ -48,12 +50,9 @@ class Checkpoint:
         arrays = {"run": np.array(json.dumps([self.settings, self.history]))}
         for group, values in (("weights", self.weights), ("moments", self.moments)):
             arrays.update({f"{group}/{name}": array.asnumpy() for name, array in values.items()})
-        scratch = path.with_suffix(".partial")
-        with scratch.open("wb") as file:
-            np.savez(file, **arrays)
-            file.flush()
-            os.fsync(file.fileno())
-        scratch.replace(path)
+        content = io.BytesIO()
+        np.savez(content, **arrays)
+        write_atomically(path, content.getvalue())
 
     @classmethod
     def load(cls, path: Path, settings: dict[str, Any]) -> Checkpoint:

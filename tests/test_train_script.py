@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import os
 import socket
 import struct
 import subprocess
@@ -83,16 +84,15 @@ def test_a_run_that_dies_while_saving_resumes_to_the_same_weights(tmp_path, monk
     options = ("--epochs", 3, "--grad-bits", 6)
     train(tmp_path / "whole", *options)
 
-    save, saves = np.savez, []
+    saves = []
 
-    def die_in_the_second_save(file, **arrays):
-        saves.append(file)
+    def die_in_the_second_save(descriptor):
+        saves.append(descriptor)
         if len(saves) == 2:
-            file.write(b"half a checkpoint")
+            os.ftruncate(descriptor, 100)
             raise KeyboardInterrupt
-        save(file, **arrays)
 
-    monkeypatch.setattr(np, "savez", die_in_the_second_save)
+    monkeypatch.setattr(os, "fsync", die_in_the_second_save)
     with pytest.raises(KeyboardInterrupt):
         train(tmp_path / "broken", *options)
     assert len(Checkpoint.load(tmp_path / "broken" / "checkpoint.npz", {}).history) == 1
