@@ -24,6 +24,14 @@ LEAST_SIZE = 16
 """What two 5x5 convolutions and two poolings leave a pixel of."""
 
 
+class WaitingTrainer(gluon.Trainer):
+    """Waits for the initial weights. A late fetch would get the sum of the gradients instead."""
+
+    def _init_params(self) -> None:
+        super()._init_params()
+        mx.nd.waitall()
+
+
 def network(classes: int, weight_bits: int, act_bits: int, grad_bits: int) -> nn.HybridSequential:
     def activation() -> gluon.HybridBlock:
         return nn.Activation("relu") if act_bits == 32 else QActivation(act_bits)
@@ -123,7 +131,7 @@ def run(args: argparse.Namespace) -> None:
         lr_scheduler=schedule,
         begin_num_update=len(state.history) * steps,
     )
-    trainer = gluon.Trainer(parameters, adam, kvstore=store, update_on_kvstore=False)
+    trainer = WaitingTrainer(parameters, adam, kvstore=store, update_on_kvstore=False)
 
     for epoch in range(len(state.history) + 1, epochs + 1):
         # Seeding each epoch makes a resumed run the same as one that never stopped.

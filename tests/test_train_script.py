@@ -15,7 +15,7 @@ import pytest
 import image_sets
 import train_lowbit
 from checkpoints import Checkpoint
-from processes import ROOT, environment
+from processes import ROOT, TESTS, environment
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (12, 16, 17), np.uint8)
 LABELS = np.arange(12, dtype=np.uint8) % 3
@@ -118,7 +118,12 @@ def test_a_gpu_that_is_not_there(tmp_path, capsys):
     assert "GPUs, got 99" in capsys.readouterr().err
 
 
-def test_two_workers_on_a_parameter_server(tmp_path):
+@pytest.mark.parametrize(
+    "program",
+    [ROOT / "examples" / "train_lowbit.py", TESTS / "late_worker.py"],
+    ids=lambda p: p.stem,
+)
+def test_two_workers_on_a_parameter_server(program, tmp_path):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
@@ -130,7 +135,7 @@ def test_two_workers_on_a_parameter_server(tmp_path):
         "DMLC_NODE_HOST": "127.0.0.1",
         "OMP_NUM_THREADS": "1",
     }
-    script = [sys.executable, ROOT / "examples" / "train_lowbit.py", "--kvstore", "dist_sync"]
+    script = [sys.executable, program, "--kvstore", "dist_sync"]
     command = [
         *script,
         "--epochs",
