@@ -4,16 +4,26 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import mxops
 
 import mxnet as mx
+from tqdm import tqdm
 
 import peers
-from rows import Row
+from rows import GROUPS, SIX, Row
+from topic import LEAN_HEAP, TWO_THREADS, Case, Results, Table, span
+
+TITLE = "Memory"
+PROCESSES = [TWO_THREADS | LEAN_HEAP]
+
+ROWS = {
+    "Core operators": SIX,
+    **{title: GROUPS[title] for title in ("Quantizers", "Rearrangements", "`upsample`", "`cross`")},
+}
 
 
 def _status(field: str) -> int:
@@ -23,7 +33,7 @@ def _status(field: str) -> int:
 
 def _extra_inputs(build: Callable[..., Any], row: Row) -> float:
     """In units of one input's size."""
-    inputs = [mx.nd.random.normal(shape=row.shape) for _ in range(1 + (row.operator == "cross"))]
+    inputs = [mx.nd.array(x) for x in row.inputs()]
     graph = mx.nd.CachedOp(build(*(mx.sym.var(f"x{i}") for i in range(len(inputs)))))
     for x in inputs:
         x.attach_grad()
@@ -35,14 +45,21 @@ def _extra_inputs(build: Callable[..., Any], row: Row) -> float:
         output = graph(*inputs)
     output.backward(incoming)
     mx.nd.waitall()
-    return float((_status("VmHWM") - before - 4 * output.size) / (4 * inputs[0].size))
+    return max(0.0, float(_status("VmHWM") - before - 4 * output.size) / int(4 * inputs[0].size))
 
 
-def measure(row: Row) -> dict[str, Any]:
-    builtins = getattr(peers, row.operator)(row.shape, **row.params).builtins
-    ours = functools.partial(getattr(mxops, row.operator), **row.params)
-    return {
-        "label": row.label,
-        "mxops": _extra_inputs(ours, row),
-        "MXNet": min((_extra_inputs(build, row) for build in builtins), default=None),
-    }
+def measure() -> Iterator[Case]:
+    for row in tqdm([row for rows in ROWS.values() for row in rows], TITLE):
+        ours = functools.partial(getattr(mxops, row.operator), **row.params)
+        peaks = {"mxops": [_extra_inputs(ours, row)]}
+        if builtins := getattr(peers, row.operator)(row.shape, **row.params).builtins:
+            peaks["MXNet"] = [min(_extra_inputs(build, row) for build in builtins)]
+        yield Case(row.label, peaks, "inputs")
+
+
+def table(results: Results) -> Table:
+    def peaks(rows: list[Row], who: str) -> str:
+        return span(peak for row in rows for peak in results[row.label].get(who, []))
+
+    lines = [[title, peaks(rows, "mxops"), peaks(rows, "MXNet")] for title, rows in ROWS.items()]
+    return Table(["", "mxops", "MXNet, leanest"], lines)

@@ -26,6 +26,8 @@ class Peers:
     """Takes `out=`, which is None when a gradient is wanted."""
     backward_reads_input: bool = False
     """Whether the gradient has to read an array of the input's size, beside the incoming one."""
+    straight_through: bool = False
+    """Whether the peers' backward pass only hands its array on, which leaves nothing to time."""
 
 
 def _surrogate(value: Any, differentiated: Any, stop: Any = sym.stop_gradient) -> Any:
@@ -53,7 +55,9 @@ def round(shape: Shape) -> Peers:
     def straight(x: Any, out: Any) -> Any:
         return _surrogate(x.round(), x, _detach) if out is None else torch.round(x, out=out)
 
-    return Peers([sym.round, sym.rint, sym.contrib.round_ste], np.rint, straight)
+    return Peers(
+        [sym.round, sym.rint, sym.contrib.round_ste], np.rint, straight, straight_through=True
+    )
 
 
 def _spread(reduce: Callable[..., Any], axis: Any, broadcast: bool) -> Callable[..., Any]:
@@ -220,7 +224,12 @@ def quantize_activation(shape: Shape, bits: int) -> Peers:
 def quantize_weight(shape: Shape, bits: int) -> Peers:
     if bits > 1:
         return Peers([lambda w: chained_weight(w, bits)], None, None, backward_reads_input=True)
-    return Peers([lambda w: _surrogate(sym.broadcast_mul(w.sign(), w.abs().mean()), w)], None, None)
+    return Peers(
+        [lambda w: _surrogate(sym.broadcast_mul(w.sign(), w.abs().mean()), w)],
+        None,
+        None,
+        straight_through=True,
+    )
 
 
 def quantize_gradient(shape: Shape, bits: int) -> Peers:

@@ -1,129 +1,71 @@
-"""The table and the chart of a run."""
+"""Writes a topic's results into the page, the CSV file and the chart of a folder."""
 
 from __future__ import annotations
 
+import csv
 import os
 import platform
 import re
-from collections.abc import Iterable, Sequence
-from importlib.metadata import version
+from collections.abc import Sequence
 from pathlib import Path
 from statistics import median
-from typing import Any
 
 import mxops
 from mxops._runtime import backend
 
-import mxnet as mx
-from matplotlib.figure import Figure
+from timing import spread
+from topic import Case, Table, Topic
 
-from targets import Target, targets
-from timing import Samples, ratio, spread
-
-PEERS = ("MXNet usual", "MXNet", "PyTorch", "NumPy", "Python op")
-NAMES = {"MXNet usual": "MXNet, usual", "MXNet": "MXNet, fastest"}
+COLUMNS = ("topic", "case", "contender", "median", "unit", "spread")
+TABLE_AND_CAPTION = re.compile(r"(?:^\|.*\n)+\n<sub>.*</sub>\n", re.MULTILINE)
 
 
 def machine() -> str:
     cpu = re.findall(r"(?:model name|cpu family)\s*: (.*)", Path("/proc/cpuinfo").read_text())
     return (
-        f"{cpu[1]} (family {cpu[0]}), {os.cpu_count()} cores, {backend.current()} kernels. "
-        f"mxops {mxops.__version__}, MXNet {mx.__version__}, PyTorch {version('torch')}, "
-        f"NumPy {version('numpy')}, Python {platform.python_version()}."
+        f"{cpu[1]} (family {cpu[0]}), {os.cpu_count()} cores, {backend.current()} kernels, "
+        f"mxops {mxops.__version__}, Python {platform.python_version()}."
     )
 
 
-def _table(title: str, headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    lines = [headings, ["---"] * len(headings), *rows]
-    return f"### {title}\n\n" + "".join(f"| {' | '.join(line)} |\n" for line in lines)
+def markdown(table: Table) -> str:
+    lines = [table.headings, ["---"] * len(table.headings), *table.rows]
+    caption = f"{machine()} {table.note}".strip()
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines) + f"\n<sub>{caption}</sub>\n"
 
 
-def _number(value: float) -> str:
-    return f"{value:.{2 if value < 10 else 1 if value < 100 else 0}f}"
+def with_table(page: str, title: str, table: str) -> str:
+    """Replaces the table under that heading, or adds one. The words around it stay."""
+    heading = f"## {title}\n"
+    sections = re.split(r"^(?=## )", page, flags=re.MULTILINE)
+    if not any(section.startswith(heading) for section in sections):
+        sections.append(heading)
+    for index, section in enumerate(sections):
+        if section.startswith(heading):
+            replaced, count = TABLE_AND_CAPTION.subn(lambda _: table, section, 1)
+            sections[index] = replaced if count else f"{section.rstrip()}\n\n{table}"
+    return "\n".join(f"{section.rstrip()}\n" for section in sections if section)
 
 
-def _time(samples: Samples) -> str:
-    return f"{_number(1e6 * median(samples))} ±{spread(samples):.0%}"
+def _replace_rows(path: Path, name: str, cases: Sequence[Case]) -> None:
+    _, *old = csv.reader(path.read_text().splitlines()) if path.exists() else [COLUMNS]
+    rows = [row for row in old if row[0] != name]
+    for case in cases:
+        for contender, samples in case.samples.items():
+            varies = f"{spread(samples):.2f}" if len(set(samples)) > 1 else ""
+            rows.append([name, case.name, contender, f"{median(samples):.4g}", case.unit, varies])
+    with path.open("w") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerows([COLUMNS, *sorted(rows, key=lambda row: row[0])])
 
 
-def _target(target: Target) -> list[str]:
-    ends = sorted({min(target.ratios.values()), max(target.ratios.values())})
-    misses = "; ".join(f"{name} {_number(x)}x".strip() for name, x in target.misses().items())
-    return [
-        target.what,
-        f"{'≥' if target.at_least else '≤'} {target.limit}x",
-        " to ".join(f"{_number(x)}x" for x in ends),
-        f"**no**: {misses}" if misses else "yes",
-    ]
-
-
-def _cells(row: dict[str, Any], direction: str, peers: Sequence[str]) -> list[str]:
-    timings = row[direction]
-    cells = [_time(timings["mxops"]), _number(ratio(timings["mxops"], timings["copy"]))]
-    for peer in peers:
-        if peer in timings:
-            cells.append(_number(ratio(timings[peer], timings["mxops"])))
-        else:
-            cells.append("wrong" if peer.split()[0] in row[f"{direction} disagreeing"] else "")
-    return cells
-
-
-def markdown(results: dict[str, Any]) -> str:
-    parts = [
-        f"{machine()}\n\n![Time of the six operators](benchmarks.png)\n",
-        _table("Targets", ["", "Target", "Measured", "Met"], map(_target, targets(results))),
-    ]
-    backward_peers = ("MXNet", "PyTorch")
-    headings = ["", "Forward, µs", "÷ copy", *(NAMES.get(peer, peer) for peer in PEERS)]
-    headings += ["Backward, µs", "÷ copy", *backward_peers]
-    for title, rows in {**results["two threads"], **results["one thread"]}.items():
-        lines = [
-            [row["label"], *_cells(row, "forward", PEERS), *_cells(row, "backward", backward_peers)]
-            for row in rows
-        ]
-        parts.append(_table(title, headings, lines))
-
-    calls = {
-        "node in a bound graph": results["calls"]["node"],
-        "imperative": results["calls"]["imperative"],
-    }
-    lines = [
-        [f"{kind}, {who}", _time(s)]
-        for kind, timings in calls.items()
-        for who, s in timings.items()
-    ]
-    parts.append(_table("A call on 256 elements", ["", "µs"], lines))
-    lines = [[kind, _time(samples)] for kind, samples in results["training"].items()]
-    parts.append(_table("A training step", ["", "µs"], lines))
-    lines = [
-        [
-            row["label"],
-            *("" if row[k] is None else f"{max(row[k], 0):.2f}" for k in ("mxops", "MXNet")),
-        ]
-        for row in results["memory"]
-    ]
-    parts.append(_table("Peak extra memory, in inputs", ["", "mxops", "MXNet"], lines))
-    return "\n".join(parts)
-
-
-def chart(results: dict[str, Any]) -> Figure:
-    six = next(iter(results["two threads"].values()))
-    figure = Figure(figsize=(9, 4.2), layout="constrained")
-    axes = figure.add_subplot(yscale="log", ylabel="Forward pass, ms (lower is better)")
-    contenders = ("copy", "mxops", "PyTorch", "MXNet", "MXNet usual", "NumPy", "Python op")
-    width = 0.85 / len(contenders)
-    for place, name in enumerate(contenders):
-        heights = [1e3 * median(row["forward"].get(name, [0])) for row in six]
-        offset = (place - (len(contenders) - 1) / 2) * width
-        colour = "0.7" if name == "copy" else None
-        axes.bar(
-            [i + offset for i in range(len(six))],
-            heights,
-            width,
-            label=NAMES.get(name, name),
-            color=colour,
-        )
-    axes.set_xticks(range(len(six)), [row["label"].replace(" ", "\n") for row in six])
-    axes.set_title(f"float32, 32x64x56x56, two threads\n{machine()}", fontsize=8)
-    figure.legend(loc="outside lower center", ncols=len(contenders), frameon=False, fontsize=9)
-    return figure
+def write(folder: Path, name: str, topic: Topic, cases: Sequence[Case]) -> str:
+    """Leaves other topics' results as they are, and returns the table."""
+    results = {case.name: case.samples for case in cases}
+    table = markdown(topic.table(results))
+    page = folder / "benchmarks.md"
+    page.write_text(with_table(page.read_text() if page.exists() else "", topic.TITLE, table))
+    _replace_rows(folder / "benchmarks.csv", name, cases)
+    if hasattr(topic, "chart"):
+        topic.chart(results).savefig(folder / "benchmarks.png")
+    return table

@@ -1,12 +1,18 @@
-"""What is measured."""
+"""The calls whose kernels are measured."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 MAIN = (32, 64, 56, 56)
 MAIN_LAST = (32, 56, 56, 64)
+
+
+def extents(shape: tuple[int, ...]) -> str:
+    return "x".join(map(str, shape))
 
 
 @dataclass(frozen=True)
@@ -19,9 +25,19 @@ class Row:
     @property
     def label(self) -> str:
         settings = [f"{k}={v}" for k, v in self.params.items() if k != "keepdims"]
-        shape = [] if self.shape in (MAIN, MAIN_LAST) else ["x".join(map(str, self.shape))]
+        shape = [] if self.shape in (MAIN, MAIN_LAST) else [extents(self.shape)]
         dtype = [] if self.dtype == "float32" else [self.dtype]
         return " ".join([self.operator, *settings, *shape, *dtype])
+
+    def case(self, direction: str) -> str:
+        return f"{self.label} {direction}"
+
+    def inputs(self) -> list[Any]:
+        random = np.random.default_rng(0)
+        count = 2 if self.operator == "cross" else 1
+        return [
+            random.standard_normal(self.shape, np.float32).astype(self.dtype) for _ in range(count)
+        ]
 
 
 def reducing(operator: str, shape: tuple[int, ...] = MAIN, **params: Any) -> Row:
@@ -38,27 +54,14 @@ SIX = [
 ]
 
 GROUPS = {
-    "The six operators": SIX,
-    "Quantizers and the other operators": [
+    "Quantizers": [
         Row("sign"),
         Row("quantize_activation", {"bits": 2}),
         Row("quantize_weight", {"bits": 1}),
         Row("quantize_weight", {"bits": 2}),
         Row("quantize_gradient", {"bits": 6}),
-        Row("pixel_unshuffle", {"factor": 2}),
-        Row("upsample", {"factor": 2}, (32, 64, 28, 28)),
-        Row("upsample", {"factor": 3}, (32, 64, 19, 19)),
-        Row("upsample", {"factor": 2, "layout": "NHWC"}, (32, 28, 28, 64)),
-        Row("space_to_batch", {"block": 2}),
-        Row("batch_to_space", {"block": 2}),
-        reducing("norm"),
-        reducing("norm", axis=1),
-        reducing("norm", ord=1, axis=(2, 3)),
-        Row("cross", {"axis": 1}, (2**21, 3)),
-        Row("cross", {"axis": 1}, (32, 3, 256, 256)),
     ],
-    "Other float types": [replace(r, dtype=dtype) for dtype in ("float16", "float64") for r in SIX],
-    "Axes, layouts and factors": [
+    "Reductions": [
         reducing("amax"),
         reducing("amax", axis=0),
         reducing("amax", axis=1),
@@ -68,6 +71,11 @@ GROUPS = {
         reducing("channel_mean"),
         reducing("channel_mean", MAIN_LAST, layout="NHWC"),
         reducing("channel_mean", MAIN_LAST, layout="NHWC", broadcast=True),
+        reducing("norm"),
+        reducing("norm", axis=1),
+        reducing("norm", ord=1, axis=(2, 3)),
+    ],
+    "Rearrangements": [
         Row("pixel_shuffle", {"factor": 2, "order": "DCR"}),
         Row("pixel_shuffle", {"factor": 3}, (32, 63, 56, 56)),
         Row("pixel_shuffle", {"factor": 4}),
@@ -75,17 +83,28 @@ GROUPS = {
         Row("pixel_shuffle", {"factor": 2, "layout": "NHWC", "order": "DCR"}, MAIN_LAST),
         Row("pixel_shuffle", {"factor": 3, "layout": "NHWC"}, (32, 56, 56, 63)),
         Row("pixel_shuffle", {"factor": 4, "layout": "NHWC"}, MAIN_LAST),
+        Row("pixel_unshuffle", {"factor": 2}),
+        Row("space_to_batch", {"block": 2}),
+        Row("batch_to_space", {"block": 2}),
     ],
-    "Small maps": [
+    "`upsample`": [
+        Row("upsample", {"factor": 2}, (32, 64, 28, 28)),
+        Row("upsample", {"factor": 3}, (32, 64, 19, 19)),
+        Row("upsample", {"factor": 2, "layout": "NHWC"}, (32, 28, 28, 64)),
+    ],
+    "`cross`": [
+        Row("cross", {"axis": 1}, (2**21, 3)),
+        Row("cross", {"axis": 1}, (32, 3, 256, 256)),
+    ],
+    "7x7 maps": [
         reducing("amax", (64, 2048, 7, 7), axis=(2, 3)),
         reducing("channel_mean", (64, 2048, 7, 7)),
         reducing("channel_mean", (64, 2048, 7, 7), broadcast=True),
         reducing("channel_mean", (64, 7, 7, 2048), layout="NHWC"),
         Row("pixel_shuffle", {"factor": 2}, (64, 2048, 7, 7)),
     ],
-    "Sizes": [
-        replace(row, shape=shape)
-        for row in (SIX[0], SIX[4], SIX[5])
-        for shape in ((1, 4, 8, 8), (1, 16, 32, 32), (1, 64, 56, 56), (320, 64, 56, 56))
-    ],
+    **{
+        f"Core operators in {dtype}": [replace(row, dtype=dtype) for row in SIX]
+        for dtype in ("float16", "float64")
+    },
 }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 import mxops
@@ -12,8 +13,13 @@ from mxnet import gluon
 from mxnet.gluon import nn
 
 from chained import chained_levels, chained_weight
-from timing import Runner, Samples, race, repeating
+from timing import Runner, race, ratio, repeating
+from topic import TWO_THREADS, WARM_HEAP, Case, Results, Table, duration, number
 
+TITLE = "A training step"
+PROCESSES = [TWO_THREADS | WARM_HEAP]
+
+KINDS = {"float32": "float32", "mxops": "W2A2 with mxops", "chained": "W2A2 with chained built-ins"}
 LAYERS = ((32, 1), (32, 2), (64, 1), (64, 2))
 """Filters and stride. The first convolution and the classifier keep their float weights."""
 INPUT = (32, 3, 32, 32)
@@ -42,7 +48,8 @@ def _network(kind: str) -> nn.HybridSequential:
         }
         net.add(nn.BatchNorm(), activations[kind])
         channels = filters
-    net.add(nn.GlobalAvgPool2D(), nn.Dense(10))
+    # Global pooling would put the float net's backward pass on oneDNN's slow reference code.
+    net.add(nn.Flatten(), nn.Dense(10))
     mx.random.seed(0)
     net.initialize(mx.init.Xavier())
     net.hybridize(static_alloc=True, static_shape=True)
@@ -63,14 +70,24 @@ def _stepping(net: gluon.Block, images: Any, labels: Any) -> Runner:
     return repeating(step, mx.nd.waitall)
 
 
-def measure() -> dict[str, Samples]:
+def measure() -> Iterator[Case]:
     random = np.random.default_rng(0)
     images = mx.nd.array(random.normal(size=INPUT))
     labels = mx.nd.array(random.integers(10, size=INPUT[0]))
     nets, scores = {}, {}
-    for kind in ("float32", "mxops", "chained"):
+    for kind in KINDS:
         nets[kind] = _network(kind)
         with mx.autograd.train_mode():
             scores[kind] = nets[kind](images).asnumpy()
     np.testing.assert_allclose(scores["mxops"], scores["chained"], atol=0.02)
-    return race({kind: _stepping(net, images, labels) for kind, net in nets.items()}, rounds=41)
+    steps = {kind: _stepping(net, images, labels) for kind, net in nets.items()}
+    yield Case("step", race(steps, rounds=41))
+
+
+def table(results: Results) -> Table:
+    step = results["step"]
+    rows = [
+        [label, duration(step[kind]), number(ratio(step[kind], step["float32"]))]
+        for kind, label in KINDS.items()
+    ]
+    return Table(["", "Time", "Times float32's"], rows)
