@@ -157,6 +157,18 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def seed(text: str) -> int:
+    if not 0 <= int(text) < 2**31:
+        raise argparse.ArgumentTypeError(f"must be from 0 to {2**31 - 1}")
+    return int(text)
+
+
+def rate(text: str) -> float:
+    if not 0 <= float(text) < np.inf:
+        raise argparse.ArgumentTypeError("must be finite and not negative")
+    return float(text)
+
+
 def gpu_list(text: str) -> list[int]:
     indices = [int(index) for index in text.split(",")]
     try:
@@ -180,8 +192,8 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
         )
     add("--epochs", type=positive, help="default: 2, or 15 on the digits")
     add("--batch-size", type=positive, default=100, help="per worker")
-    add("--lr", type=float, default=3e-3, help="Adam's learning rate, before cosine decay")
-    add("--seed", type=int, choices=range(2**31), default=1, metavar="N")
+    add("--lr", type=rate, default=3e-3, help="Adam's learning rate, before cosine decay")
+    add("--seed", type=seed, default=1, metavar="N")
     add("--out", type=Path, default=Path("out/lowbit"), metavar="DIR")
     add("--resume", action="store_true", help="go on from the checkpoint in --out")
     add("--gpus", type=gpu_list, default=[], help="such as 0,1; default: the CPU")

@@ -112,6 +112,21 @@ def test_resuming_from_the_wrong_thing(tmp_path):
         train(tmp_path, "--resume")
 
 
+@pytest.mark.parametrize(
+    ("option", "value", "words"),
+    [
+        ("--seed", -1, "must be from 0 to 2147483647"),
+        ("--seed", 2**31, "must be from 0 to 2147483647"),
+        ("--lr", -0.1, "must be finite and not negative"),
+        ("--lr", "nan", "must be finite and not negative"),
+    ],
+)
+def test_a_number_out_of_range(option, value, words, tmp_path, capsys):
+    with pytest.raises(SystemExit):
+        train(tmp_path, "--epochs", 1, option, value)
+    assert capsys.readouterr().err.endswith(f"error: argument {option}: {words}\n")
+
+
 def test_a_gpu_that_is_not_there(tmp_path, capsys):
     with pytest.raises(SystemExit):
         train(tmp_path, "--gpus", "99")
