@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import importlib.util
 import os
 import platform
@@ -36,6 +37,21 @@ def mxnet_folder() -> Path:
     if spec is None or spec.origin is None:
         raise SystemExit("Building mxops needs MXNet's headers: pip install mxnet==1.9.1")
     return Path(spec.origin).parent
+
+
+def refuse_hopeless_systems() -> None:
+    """Before minutes of compiling."""
+    if platform.system() != "Linux":
+        raise SystemExit(f"mxops needs Linux, and this is {platform.system()}.")
+    if not ON_X86:
+        try:
+            ctypes.CDLL(str(mxnet_folder() / "libmxnet.so"))
+        except OSError as error:
+            raise SystemExit(
+                f"MXNet does not load on this {platform.machine()} machine: {error}. Its Arm wheel "
+                "needs Arm Performance Libraries, which it does not ship. Put them on "
+                "LD_LIBRARY_PATH, or build MXNet yourself and use pip's --no-build-isolation."
+            ) from None
 
 
 def files(pattern: str) -> list[str]:
@@ -92,4 +108,5 @@ class BuildSideBySide(build_ext):
 
 
 if __name__ == "__main__":
+    refuse_hopeless_systems()
     setup(ext_modules=extensions(), cmdclass={"build_ext": BuildSideBySide})

@@ -7,7 +7,7 @@ from mxops._runtime import backend as backends
 import pytest
 
 from cases import TABLES
-from processes import run, run_code, succeed
+from processes import ROOT, run, run_code, succeed
 
 
 def import_error(prelude="", *arguments, **options):
@@ -91,3 +91,22 @@ def test_numpy_mode_before_and_after_the_import(order, path):
         assert mxops.amax(mx.np.ones((2, 3))).shape == ()
     """
     run_code(code, MXOPS_BACKEND="nd" if path == "nd" else "kernels")
+
+
+@pytest.mark.parametrize(
+    ("system", "machine", "words"),
+    [("Darwin", "x86_64", "needs Linux, and this is Darwin"), ("Linux", "aarch64", "Arm Perf")],
+)
+def test_the_build_refuses_a_system_that_cannot_work(system, machine, words, tmp_path):
+    (tmp_path / "mxnet").mkdir()
+    (tmp_path / "mxnet" / "__init__.py").touch()
+    (tmp_path / "mxnet" / "libmxnet.so").write_text("does not load")
+    code = (
+        f"import platform, runpy; platform.system = lambda: {system!r}; "
+        f"platform.machine = lambda: {machine!r}; "
+        f"runpy.run_path({str(ROOT / 'setup.py')!r}, run_name='__main__')"
+    )
+    result = run("-c", code, "--version", cwd=tmp_path)
+    assert result.returncode == 1
+    assert words in result.stderr
+    assert "Traceback" not in result.stderr
