@@ -21,6 +21,7 @@ from mxnet import gluon
 from PIL import Image, ImageDraw
 from tqdm import trange
 
+from checkpoints import export_atomically
 from photos import PhotoError, read_folder, read_photo
 
 Plane = npt.NDArray[np.float32]
@@ -177,7 +178,7 @@ def main() -> None:
 
     net = train(own_photos or [bundled(name) for name in TRAINING_PHOTOS], args.steps)
     evaluate(net)
-    net.export(str(args.out / "upscaler"))
+    export_atomically(net, args.out / "upscaler")
     pictures = {"side_by_side.png": side_by_side(net)}
     if photo is not None:
         pictures[f"{args.upscale.stem}_x{SCALE}.png"] = upscale(net, photo)
