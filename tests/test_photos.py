@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import tifffile
 from PIL import ExifTags, Image
 
 from photos import PhotoError, read_folder, read_photo
@@ -19,6 +20,23 @@ def in_mode(mode):
     return lambda path: Image.fromarray(GREY).convert(mode).save(path, quality=98)
 
 
+def tiff(values, *tags, **options):
+    extra = [(tag, "H", 1, value) for tag, value in tags]
+    return lambda path: tifffile.imwrite(path, values, extratags=extra, **options)
+
+
+def twelve_bits(path):
+    """Pillow writes the packed bytes as an 8-bit image, whose tags are then corrected."""
+    bits = np.unpackbits(np.rint(GREY * (4095 / 255)).astype(">u2")[..., None].view(np.uint8), -1)
+    Image.fromarray(np.packbits(bits[..., 4:].reshape(len(GREY), -1), -1)).save(path)
+    with tifffile.TiffFile(path, mode="r+b") as stored:
+        stored.pages[0].tags["BitsPerSample"].overwrite(12)
+        stored.pages[0].tags["ImageWidth"].overwrite(GREY.shape[1])
+
+
+DEEP, REAL = GREY * np.uint16(257), GREY / np.float32(255)
+PLANES = {"photometric": "rgb", "planarconfig": "separate"}
+
 WRITERS = {
     "grey.png": in_mode("L"),
     "colour.BMP": in_mode("RGB"),
@@ -26,10 +44,18 @@ WRITERS = {
     "grey_alpha.png": in_mode("LA"),
     "palette.gif": in_mode("P"),
     "print.JPEG": in_mode("CMYK"),
-    "deep.png": lambda path: Image.fromarray(GREY.astype(np.uint16) * 257).save(path),
-    "deep.tif": lambda path: Image.fromarray((GREY.astype(int) * 257).astype(">u2")).save(path),
-    "float.tiff": lambda path: Image.fromarray(GREY / np.float32(255)).save(path),
+    "deep.png": lambda path: Image.fromarray(DEEP).save(path),
+    "deep.tif": lambda path: Image.fromarray(DEEP.astype(">u2")).save(path),
+    "float.tiff": lambda path: Image.fromarray(REAL).save(path),
     "rotated.jpg": rotated,
+    "rotated.tif": tiff(np.rot90(GREY), (ExifTags.Base.Orientation, 6)),
+    "rotated_deep.tif": tiff(np.rot90(DEEP, -1), (ExifTags.Base.Orientation, 8)),
+    "white_is_zero.tif": tiff(~GREY, photometric="miniswhite"),
+    "white_is_zero_deep.tif": tiff(~DEEP, photometric="miniswhite"),
+    "white_is_zero_float.tif": tiff(1 - REAL, photometric="miniswhite"),
+    "twelve_bits.tif": twelve_bits,
+    "planes.tif": tiff(np.stack([GREY] * 3), **PLANES),
+    "planes_deep_zipped.tif": tiff(np.stack([DEEP] * 3), **PLANES, compression="zlib"),
 }
 
 
@@ -39,6 +65,21 @@ def test_every_form_gives_the_same_picture(name, tmp_path):
     photo = read_photo(tmp_path / name)
     assert photo.mode == ("RGBA" if "alpha" in name else "RGB")
     np.testing.assert_allclose(np.asarray(photo)[..., 1], GREY.astype(int), atol=2)
+
+
+@pytest.mark.parametrize(
+    ("write", "words"),
+    [
+        (tiff((GREY // 2).astype(np.int8)), "signed"),
+        (tiff((DEEP // 2).astype(np.int16)), "signed"),
+        (tiff(np.stack([DEEP] * 3), **PLANES), "16 bits in separate planes"),
+        (tiff(np.ones_like(REAL), byteorder=">", compression="zlib"), "big-endian"),
+    ],
+)
+def test_a_tiff_that_would_come_out_wrong_is_refused(write, words, tmp_path):
+    write(tmp_path / "scan.tif")
+    with pytest.raises(PhotoError, match=f"scan.tif: .*{words}"):
+        read_photo(tmp_path / "scan.tif")
 
 
 def test_a_folder_with_strays(tmp_path, capsys):
