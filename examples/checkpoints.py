@@ -73,7 +73,15 @@ class Checkpoint:
 
 def export_atomically(net: mx.gluon.HybridBlock, prefix: Path) -> None:
     """Writes PREFIX-symbol.json and PREFIX-0000.params, for deployment."""
+    names = [f"{prefix.name}-0000.params", f"{prefix.name}-symbol.json"]
     with tempfile.TemporaryDirectory(dir=prefix.parent) as scratch:
-        net.export(str(Path(scratch, prefix.name)))
-        for path in Path(scratch).iterdir():
-            path.replace(prefix.parent / path.name)
+        try:
+            net.export(str(Path(scratch, prefix.name)))
+            parameters, graph = (Path(scratch, name).read_bytes() for name in names)
+            # MXNet does not notice when a file's last bytes fail to be written.
+            mx.nd.load_frombuffer(parameters)
+            json.loads(graph)
+        except (mx.MXNetError, json.JSONDecodeError) as error:
+            raise OSError(f"{prefix} could not be written in full. Is the disk full?") from error
+    for name, content in zip(names, (parameters, graph)):
+        write_atomically(prefix.with_name(name), content)

@@ -50,15 +50,21 @@ def read_idx(path: Path, rank: int) -> npt.NDArray[np.uint8]:
 
 
 def _find(folder: Path, parts: str, kind: str) -> Path:
-    """Downloads and unpackers spell these names in several ways."""
-    pattern = re.compile(rf"([^.].*-)?({parts})-{kind}[-.]idx[13]-ubyte(\.gz)?", re.IGNORECASE)
-    found = sorted(path for path in folder.iterdir() if pattern.fullmatch(path.name))
-    if not found:
+    """Downloads and unpackers spell these names in several ways, and may make a folder of each."""
+    pattern = re.compile(rf"((?:[^.].*-)?(?:{parts}))-{kind}[-.]idx[13]-ubyte(\.gz)?", re.I)
+    named = [path for path in folder.iterdir() if pattern.fullmatch(path.name)]
+    files = [file for path in named for file in (path.iterdir() if path.is_dir() else [path])]
+    sets: dict[str, Path] = {}
+    for file in sorted(files):
+        if match := pattern.fullmatch(file.name):
+            sets.setdefault(match[1].lower(), file)
+    if not sets:
         name = f"{parts.split('|')[0]}-{kind}-idx{3 if kind == 'images' else 1}-ubyte"
         raise DataError(f"{folder} has no {name} or {name}.gz")
-    if len({path.name.lower().removesuffix(".gz") for path in found}) > 1:
-        raise DataError(f"{folder} has more than one set: {found[0].name} and {found[-1].name}")
-    return found[0]
+    first, *others = sets.values()
+    if others:
+        raise DataError(f"{folder} has more than one set: {first.name} and {others[0].name}")
+    return first
 
 
 def _read_split(folder: Path, parts: str) -> Split:
