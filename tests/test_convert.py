@@ -1,34 +1,21 @@
-"""mxops.nn.convert and mxops.nn.summary."""
+"""mxops.nn.convert."""
 
-import json
 import re
-from collections import Counter
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 
-import mxops
-from mxops.nn import QActivation, QConv2D, QDense, convert, summary
+from mxops.nn import QConv2D, QDense, convert
 
 import mxnet as mx
 import numpy as np
 import pytest
 from mxnet.gluon import nn
 from mxnet.gluon.model_zoo import vision
+from mxnet.symbol import Symbol
 
-X = mx.nd.array(np.random.default_rng(0).normal(size=(2, 3, 32, 32)))
+from models import X, operators, sequence, started
 
-
-def operators(net):
-    x = mx.sym.var("x")
-    graph = net(x.as_np_ndarray() if mx.is_np_array() else x)
-    attributes = [
-        (node["op"], node.get("attrs", {})) for node in json.loads(graph.tojson())["nodes"]
-    ]
-    return Counter(attrs.get("op_type") or attrs.get("act_type") or op for op, attrs in attributes)
-
-
-def started(net):
-    net.initialize(mx.init.Xavier())
-    net(X)
-    return net
+pytestmark = pytest.mark.filterwarnings("ignore:no BatchNorm follows")
 
 
 class Custom(nn.HybridBlock):
@@ -56,7 +43,9 @@ def test_model_zoo(name, capsys):
     net = vision.get_model(name, classes=10)
     net.hybridize()
     before, scores = operators(net), started(net)(X).asnumpy()
-    low_bit = convert(net, 2, 2)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", UserWarning)
+        low_bit = convert(net, 2, 2)
     after = operators(low_bit)
     assert after["mxops_quantize_weight"] == before["Convolution"] + before["FullyConnected"] - 2
     assert after["mxops_quantize_activation"] == before["relu"] + before["clip"]
@@ -170,38 +159,107 @@ def test_lambdas():
     assert operators(convert(net, 2, 2)) == {"null": 1, "mxops_quantize_activation": 2, "abs": 1}
 
 
-def test_summary_of_an_imported_net_with_two_inputs(capsys):
-    a, b = mx.sym.var("a"), mx.sym.var("b")
-    net = nn.SymbolBlock(mx.sym.FullyConnected(a + b, num_hidden=2), [a, b])
-    net.initialize()
-    summary(net, mx.nd.ones((1, 3)), mx.nd.ones((1, 3)))
-    assert re.search(r"Total +8 ", capsys.readouterr().out)
+class Around(nn.HybridBlock):
+    def __init__(self, *blocks):
+        super().__init__(prefix="around_")
+        self.body = sequence(*blocks)
 
 
-@pytest.mark.parametrize("hybridized", [False, True])
-def test_summary(hybridized, capsys):
-    net = nn.HybridSequential(prefix="")
-    net.add(
-        QConv2D(6, 3, groups=3, weight_bits=1, use_bias=False, prefix="conv_"),
-        QActivation(2, prefix="act_"),
-        mxops.nn.ChannelMean(prefix="mean_"),
-        QDense(50, weight_bits=2, prefix="hidden_"),
-        nn.Dense(2, prefix="out_"),
-    )
-    mx.random.seed(0)
-    net.initialize()
-    net.hybridize(hybridized)
-    summary(net, X)
-    lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
-    assert lines[:7] == [
-        "Layer Output Parameters Bits Values MACs Bytes* float32 bytes",
-        "conv (QConv2D) (2, 6, 30, 30) 54 1 2 48,600 7 216",
-        "act (QActivation) (2, 6, 30, 30) 2",
-        "mean (ChannelMean) (2, 6)",
-        "hidden (QDense) (2, 50) 350 2 4 300 275 1,400",
-        "out (Dense) (2, 2) 102 32 100 100 408 408",
-        "Total 506 49,000 690 2,024",
+def test_calls_from_several_threads_decide_alike():
+    net = started(vision.ResNetV1(vision.BasicBlockV1, [2, 2], [4, 4, 8], 3, thumbnail=True))
+    low_bit = convert(net, 2, 2)
+    wanted = low_bit(X).asnumpy()
+    with ThreadPoolExecutor(4) as pool:
+        for found in pool.map(lambda _: low_bit(X).asnumpy(), range(40)):
+            np.testing.assert_array_equal(found, wanted)
+
+
+def test_a_relu_after_a_hybridized_last_layer():
+    class Net(Around):
+        def hybrid_forward(self, F, x):
+            return F.relu(self.body(F.relu(x)))
+
+    net = started(Net(nn.Dense(50)))
+    wanted = net(mx.nd.round(X.clip(0, 1) * 3) / 3).asnumpy()
+    low_bit = convert(net, 2, 2)
+    low_bit.body.hybridize()
+    for _ in range(3):
+        np.testing.assert_allclose(low_bit(X).asnumpy(), wanted, atol=1e-5)
+
+
+def test_the_arguments_of_an_inline_relu():
+    class Net(Around):
+        def hybrid_forward(self, F, x):
+            if isinstance(x, Symbol):
+                return F.relu(x, "named", {"__mood__": "calm"})
+            y, z = x + 0, x * 0
+            F.relu(y, out=y)
+            assert F.Activation(x, "relu", z) is z
+            return y, z
+
+    low_bit = convert(Net(), 2, 2)
+    for found in low_bit(X):
+        np.testing.assert_allclose(found.asnumpy(), np.rint(X.asnumpy().clip(0, 1) * 3) / 3)
+    symbol = low_bit(mx.sym.var("x"))
+    assert (symbol.name, symbol.attr("__mood__")) == ("around_named", "calm")
+
+
+class Backwards(nn.HybridBlock):
+    def __init__(self):
+        super().__init__(prefix="")
+        self.last, self.middle, self.first = (nn.Dense(4, prefix=f"{n}_") for n in "cba")
+        self.relu = nn.Activation("relu", prefix="relu_")
+
+    def hybrid_forward(self, F, x):
+        return self.last(self.relu(self.middle(self.relu(self.first(x)))))
+
+
+def test_first_and_last_follow_the_order_of_use(capsys):
+    assert operators(convert(Backwards(), 2, 2))["mxops_quantize_activation"] == 2
+    assert capsys.readouterr().out.splitlines()[1:] == [
+        "  c: the last layer",
+        "  a: the first layer",
     ]
-    assert "estimate" in lines[-1]
-    assert net._active == hybridized
-    assert not net[0]._forward_hooks
+
+
+def test_the_report_says_when_the_order_kept_a_relu_in_float(capsys):
+    class Again(Backwards):
+        def hybrid_forward(self, F, x):
+            return self.relu(super().hybrid_forward(F, x))
+
+    class OnArrays(Backwards):
+        def hybrid_forward(self, F, x):
+            return super().hybrid_forward(F, x) / x.shape[0]
+
+    convert(Again(), 2, 2)
+    assert "relu: also after the last layer\n" in capsys.readouterr().out
+    convert(OnArrays(), 2, 2)
+    assert "relu: after the last layer in the order of registration" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("has_graph", [True, False])
+def test_home_made_activations_are_reported(has_graph, capsys):
+    class Relu6(nn.HybridBlock):
+        def hybrid_forward(self, F, x):
+            return F.clip(x, 0, 6)
+
+    class HardSwish(nn.HybridBlock):
+        def hybrid_forward(self, F, x):
+            return x * F.hard_sigmoid(x)
+
+    end = nn.Lambda(lambda x: x if has_graph else x.asnumpy())
+    blocks = nn.Dense(3), Relu6(prefix="six_"), HardSwish(prefix="swish_"), nn.Dense(3), end
+    convert(sequence(*blocks, kind=nn.Sequential), 2, 2)
+    report = capsys.readouterr().out
+    assert re.search(r"six\w*: clip in a block's own code", report)
+    assert re.search(r"swish\w*: hard_sigmoid in a block's own code", report)
+
+
+@pytest.mark.parametrize("has_graph", [True, False])
+def test_a_layer_without_batch_norm_gets_a_warning(has_graph):
+    normalized = nn.Conv2D(4, 3, prefix="a_"), nn.MaxPool2D(), nn.BatchNorm(), nn.Activation("relu")
+    bare = nn.Conv2D(4, 3, activation="relu", prefix="b_"), nn.Dense(3, prefix="c_")
+    end = nn.Lambda(lambda x: x if has_graph else x.asnumpy())
+    net = sequence(*normalized, *bare, end, kind=nn.Sequential)
+    with pytest.warns(UserWarning, match=r"no BatchNorm follows b, c\. .*mxops\.nn\.quantize"):
+        convert(net, 2, 2, skip=(), verbose=False)

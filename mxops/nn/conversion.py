@@ -1,13 +1,17 @@
-"""Turning a float model into a low-bit one."""
+"""Turning a float model into a low-bit one with DoReFa's quantizers."""
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterable
+from contextlib import ExitStack
 
-from mxops.nn import inline_relu
+from mxops.nn import inline_relu, reports
 from mxops.nn.blocks import QActivation
-from mxops.nn.layers import QConv1D, QConv2D, QConv3D, QDense, QuantizedLayer
-from mxops.nn.trees import copy_model, walk
+from mxops.nn.conversion_checks import float_activations, unnormalized_layers
+from mxops.nn.graphs import trace
+from mxops.nn.layers import COUNTERPARTS, QuantizedLayer
+from mxops.nn.trees import WEIGHTED, blocks_in, blocks_named, copy_model, has_weights, walk
 from mxops.ops.quantize import (
     FULL_PRECISION,
     QuantizeActivationProp,
@@ -19,9 +23,6 @@ from mxnet import gluon
 from mxnet.gluon import nn
 from mxnet.gluon.model_zoo.vision.mobilenet import RELU6
 
-COUNTERPARTS = {nn.Dense: QDense, nn.Conv1D: QConv1D, nn.Conv2D: QConv2D, nn.Conv3D: QConv3D}
-LAST_LAYER = "the last layer"
-WEIGHTED = (nn.Dense, nn.conv_layers._Conv)
 OTHER_ACTIVATIONS = (nn.Activation, nn.LeakyReLU, nn.PReLU, nn.ELU, nn.SELU, nn.GELU, nn.Swish)
 
 
@@ -40,7 +41,8 @@ def convert(
     Dense and convolution layers become their Q counterparts, and ReLUs become `QActivation`. 32
     bits leaves that side as it is. In `skip`, "first" keeps the first layer's weights in float,
     "last" keeps the last layer and what follows it, and a block's name or path (``features.0``)
-    keeps that block and all inside it. The copy needs training to regain its accuracy.
+    keeps that block and all inside it. The copy needs a BatchNorm after each converted layer, and
+    training. To keep a trained model's accuracy, use `quantize`.
     """
     if not isinstance(net, gluon.Block):
         raise TypeError(f"convert takes a Gluon Block, got {type(net).__name__}")
@@ -49,58 +51,73 @@ def convert(
     grad_bits = QuantizeGradientProp(bits=grad_bits).bits
     net = copy_model(net)
     skipped = _skipped(net, [skip] if isinstance(skip, str) else list(skip or ()))
-    last = next((block for block, reason in skipped.items() if reason == LAST_LAYER), None)
+    last = next((block for block, why in skipped.items() if why == reports.LAST_LAYER), None)
 
     left = []
     for path, block in walk(net):
         reasons = []
-        if _has_weights(block) and min(weight_bits, grad_bits) != FULL_PRECISION:
+        if has_weights(block) and min(weight_bits, grad_bits) != FULL_PRECISION:
             reasons.append(
                 skipped.get(block) or _quantize_layer(block, weight_bits, per, grad_bits)
             )
         if _has_activation(block) and act_bits != FULL_PRECISION:
             reasons.append(skipped.get(block) or _quantize_activation(block, act_bits, last))
         left += [(block.name or path, reason) for reason in reasons if reason]
-    if verbose:
-        # The graph shows what the blocks could not, such as x.relu().
+
+    graph = trace(net)
+    if act_bits != FULL_PRECISION:
         reported = tuple(f"{name}_" for name, _ in left if name)
-        relus = inline_relu.remaining_relus(net) if act_bits != FULL_PRECISION else []
         left += [
-            (name, "a ReLU in a block's own code")
-            for name in relus
-            if not name.startswith(reported)
+            (name, f"{kind} in a block's own code")
+            for name, kind in float_activations(net, graph)
+            if not f"{name}_".startswith(reported)
         ]
-        print("Left in float:")
-        print("\n".join(f"  {name}: {reason}" for name, reason in left) or "  nothing")
+    if verbose:
+        reports.print_left_in_float(dict.fromkeys(left))
+    if weight_bits != FULL_PRECISION and (bare := unnormalized_layers(net, graph)):
+        warnings.warn(
+            f"no BatchNorm follows {', '.join(bare)}. DoReFa's quantizers change the scale of a "
+            "layer's output, so the copy may never regain its accuracy. mxops.nn.quantize keeps "
+            "the scale.",
+            stacklevel=2,
+        )
     return net
 
 
+def _order_of_use(net: gluon.Block) -> list[gluon.Block] | None:
+    """A block for each call. None if the net does not run on symbols."""
+    calls: list[gluon.Block] = []
+    with ExitStack() as hooks:
+        for block in blocks_in(net):
+            hooks.enter_context(block.register_forward_pre_hook(lambda b, _: calls.append(b)))
+        return None if trace(net) is None else calls
+
+
 def _skipped(net: gluon.Block, skip: list[str]) -> dict[gluon.Block, str]:
-    paths = list(walk(net))
-    blocks = [block for _, block in paths]
-    layers = [block for block in blocks if isinstance(block, WEIGHTED)]
-    reasons = {}
+    calls = _order_of_use(net)
+    order = calls or [block for _, block in walk(net)]
+    places = [place for place, block in enumerate(order) if isinstance(block, WEIGHTED)]
+    reasons: dict[gluon.Block, str] = {}
     for entry in skip:
         if entry == "first":
-            reasons.update(dict.fromkeys(layers[:1], "the first layer"))
+            reasons.update((order[place], reports.FIRST_LAYER) for place in places[:1])
         elif entry == "last":
-            for last in layers[-1:]:
-                reasons.update(dict.fromkeys(blocks[blocks.index(last) :], "after the last layer"))
-                reasons[last] = LAST_LAYER
+            for place in places[-1:]:
+                for block in order[place:]:
+                    when = "also after" if block in order[:place] else "after"
+                    how = (
+                        ""
+                        if calls
+                        else " in the order of registration; the order of use is unknown"
+                    )
+                    reasons[block] = f"{when} the last layer{how}"
+                reasons[order[place]] = reports.LAST_LAYER
+        elif named := blocks_named(net, entry):
+            reasons.update(dict.fromkeys(named, reports.NAMED_IN_SKIP))
         else:
-            named = [block for path, block in paths if entry in (path, block.name)]
-            if not named:
-                raise ValueError(
-                    f"skip names no block of this net: {entry!r}. It takes 'first', 'last', or a "
-                    f"name or path; the layers are {', '.join(layer.name for layer in layers)}"
-                )
-            for block in named:
-                reasons.update((inner, "named in skip") for _, inner in walk(block))
+            layers = (block.name for block in blocks_in(net) if isinstance(block, WEIGHTED))
+            raise reports.unknown_name("skip", entry, layers)
     return reasons
-
-
-def _has_weights(block: gluon.Block) -> bool:
-    return any(name.endswith("weight") for name in block.params)
 
 
 def _is_relu(block: gluon.Block) -> bool:
@@ -122,6 +139,8 @@ def _quantize_layer(block: gluon.Block, weight_bits: int, per: str, grad_bits: i
     block.__class__ = COUNTERPARTS.get(type(block), type(block))
     if not isinstance(block, QuantizedLayer):
         return f"{type(block).__name__} has no low-bit counterpart"
+    if block.weight_quantizer is not None:
+        return f"it keeps its own {block.weight_quantizer}"
     block.configure(weight_bits, per, grad_bits)
     return ""
 

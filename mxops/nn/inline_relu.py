@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-import json
+import inspect
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
+from mxops.nn.trees import blocks_in
 from mxops.ops.quantize import quantize_activation
 
 import mxnet as mx
@@ -15,8 +17,11 @@ from mxnet import gluon
 ACTIVATORS = frozenset({"relu", "Activation", "activation"})
 MODULES = frozenset({"nd", "ndarray", "sym", "symbol"})
 
+_finished: ContextVar[set[gluon.Block]] = ContextVar("finished")
+"""The marked blocks that have run within the innermost call of an intercepted block."""
 
-def _words(block: gluon.Block) -> set[object]:
+
+def words_in(block: gluon.Block) -> set[object]:
     """The names and constants in the code that the block runs."""
     if isinstance(block, gluon.nn.HybridLambda):
         function = block._func
@@ -27,63 +32,51 @@ def _words(block: gluon.Block) -> set[object]:
 
 
 def may_call_relu(block: gluon.Block) -> bool:
-    return not ACTIVATORS.isdisjoint(_words(block))
+    return not ACTIVATORS.isdisjoint(words_in(block))
 
 
 def can_intercept(block: gluon.Block) -> bool:
     """Not if the block has no `F`, or may ask which module its `F` is."""
-    return isinstance(block, gluon.HybridBlock) and MODULES.isdisjoint(_words(block))
+    return isinstance(block, gluon.HybridBlock) and MODULES.isdisjoint(words_in(block))
 
 
 def names_own_relu(block: gluon.Block) -> bool:
-    return "relu" in _words(block) and "relu" not in block._children
+    return "relu" in words_in(block) and "relu" not in block._children
 
 
 def intercept(block: gluon.HybridBlock, bits: int, until: gluon.Block | None) -> None:
     """ReLUs that the block calls after the layer `until` has run stay as they are."""
-    if until is not None and not isinstance(until.forward, _Counted):
-        until.forward = _Counted(until)
-    block.hybrid_forward = _Forward(block, bits, None if until is None else until.forward)
-
-
-def remaining_relus(net: gluon.Block) -> list[str]:
-    """The names of the ReLU nodes in the net's graph, if it has one with a single input."""
-    data = mx.sym.var("data")
-    try:
-        outputs = net(data.as_np_ndarray() if mx.is_np_array() else data)
-        outputs = outputs if isinstance(outputs, (list, tuple)) else [outputs]
-        graph = mx.sym.Group([output.as_nd_ndarray() for output in outputs])
-    except Exception:  # A user's block can fail on symbols in any way.
-        return []
-    return [
-        node["name"]
-        for node in json.loads(graph.tojson())["nodes"]
-        if node.get("attrs", {}).get("act_type", node["op"]) in ("relu", "_npx_relu")
-    ]
+    # A hybridized block would not call that layer, so every block around it is marked too.
+    marked = [inner for inner in blocks_in(block)[1:] if until in blocks_in(inner)]
+    for inner in marked:
+        inner.forward = _Marked(inner)
+    block.hybrid_forward = _Intercepted(block, bits, marked)
 
 
 @dataclass
-class _Counted:
-    layer: gluon.Block
-    calls: int = 0
+class _Marked:
+    block: gluon.Block
 
     def __call__(self, *args: Any) -> Any:
-        output = type(self.layer).forward(self.layer, *args)
-        self.calls += 1
+        output = type(self.block).forward(self.block, *args)
+        _finished.get(set()).add(self.block)
         return output
 
 
 @dataclass
-class _Forward:
+class _Intercepted:
     block: gluon.HybridBlock
     bits: int
-    until: _Counted | None
+    until: list[gluon.Block]
 
     def __call__(self, F: Any, *args: Any, **kwargs: Any) -> Any:
-        until = self.until
-        calls = until.calls if until else 0
-        namespace = _Namespace(F, self.bits, lambda: until is None or until.calls == calls)
-        return type(self.block).hybrid_forward(self.block, namespace, *args, **kwargs)
+        finished: set[gluon.Block] = set()
+        namespace = _Namespace(F, self.bits, lambda: finished.isdisjoint(self.until))
+        outer = _finished.set(finished)
+        try:
+            return type(self.block).hybrid_forward(self.block, namespace, *args, **kwargs)
+        finally:
+            _finished.reset(outer)
 
 
 @dataclass
@@ -101,10 +94,13 @@ class _Namespace:
         if name not in ACTIVATORS:
             return found
 
-        def activate(data: Any, *args: Any, **kwargs: Any) -> Any:
-            kind = name if name == "relu" else kwargs.get("act_type", args[0] if args else None)
-            if kind == "relu" and self.is_active():
-                return quantize_activation(data, self.bits, name=kwargs.get("name"))
-            return found(data, *args, **kwargs)
+        def activate(*args: Any, **kwargs: Any) -> Any:
+            given = inspect.signature(found).bind(*args, **kwargs).arguments
+            if given.get("act_type", name) != "relu" or not self.is_active():
+                return found(*args, **kwargs)
+            with mx.AttrScope(**given.get("attr") or {}):
+                y = quantize_activation(given["data"], self.bits, name=given.get("name"))
+            out = given.get("out")
+            return y.copyto(out) if isinstance(out, mx.nd.NDArray) else y
 
         return activate

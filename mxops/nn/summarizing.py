@@ -3,23 +3,26 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-from mxops.nn.blocks import QuantizeActivation, Sign
-from mxops.nn.conversion import WEIGHTED
-from mxops.nn.layers import QuantizedLayer
-from mxops.nn.trees import walk
-from mxops.ops.quantize import FULL_PRECISION, quantize_weight
+from mxops.export.graph import VARIABLE
+from mxops.nn import graphs
+from mxops.nn.layers import QuantizedLayer, bits_of_block
+from mxops.nn.reports import print_table
+from mxops.nn.trees import WEIGHTED, blocks_in, on_arrays, predicting_block_by_block
+from mxops.ops.quantize import FULL_PRECISION
 
-import mxnet as mx
 import numpy as np
 from mxnet import gluon
+from mxnet.gluon.block import _flatten
 
 HEADINGS = ("Layer", "Output", "Parameters", "Bits", "Values", "MACs", "Bytes*", "float32 bytes")
 FOOTNOTE = (
-    "Values: distinct weights in use. MACs: multiply-accumulates per sample.\n"
+    "Values: distinct weights in use. MACs: multiply-accumulates per sample, in dense and "
+    "convolution layers.\n"
     "* An estimate, for weights packed at their bit width. Checkpoints hold them in float."
 )
 
@@ -49,71 +52,120 @@ def summary(net: gluon.Block, x: Any, *more_inputs: Any) -> None:
         macs=sum(row.macs for row in rows),
         packed_bytes=sum(row.packed_bytes for row in rows),
     )
-    table = [list(HEADINGS), *(row.cells() for row in (*rows, total))]
-    widths = [max(map(len, column)) for column in zip(*table)]
-    for line in table:
-        cells = [
-            cell.ljust(width) if column < 2 else cell.rjust(width)
-            for column, (cell, width) in enumerate(zip(line, widths))
-        ]
-        print("  ".join(cells).rstrip())
+    print_table([HEADINGS, *(row.cells() for row in (*rows, total))], text_columns=2)
     print(FOOTNOTE)
 
 
 def measure(net: gluon.Block, *inputs: Any) -> list[Row]:
-    """A row for each call of a block that has parameters or no children, in the order of calls."""
+    """A row for each call of a block that has parameters or no children, in the order of calls.
+
+    A `SymbolBlock` has a row for each node.
+    """
     rows: list[Row] = []
     unfinished: list[tuple[int, Any]] = []
-    counted: set[gluon.Parameter] = set()
+    # Layers may see another batch size than the net does, as after `space_to_batch`.
+    tally = _Tally(samples=len(_flatten(inputs, "input")[0][0]))
+    layers = [block for block in blocks_in(net) if isinstance(block, QuantizedLayer)]
+    on_weights = {inner for layer in layers for inner in _weight_quantizers(layer)}
 
     def before(block: gluon.Block, inputs: Any) -> None:
         unfinished.append((len(rows), inputs))
 
     def after(block: gluon.Block, _: Any, output: Any) -> None:
         place, inputs = unfinished.pop()
-        rows.insert(place, _row(block, inputs[0], output, counted))
+        if isinstance(block, gluon.SymbolBlock):
+            rows.extend(_node_rows(block, inputs, tally))
+            return
+        if block in layers and block.input_quantizer not in (None, *on_weights):
+            place += 1
+        rows.insert(place, _block_row(block, inputs, output, tally))
 
-    with ExitStack() as restore, mx.autograd.pause():
-        for block in {block for _, block in walk(net)}:
-            if getattr(block, "_active", False):
-                # A hybridized block would not call its children.
-                block._active = False
-                restore.callback(setattr, block, "_active", True)
+    with predicting_block_by_block(net), ExitStack() as hooks:
+        for block in set(blocks_in(net)) - on_weights:
             if len(block.params.keys()) or not block._children:
-                restore.enter_context(block.register_forward_pre_hook(_on_arrays(before)))
-                restore.enter_context(block.register_forward_hook(_on_arrays(after)))
+                hooks.enter_context(block.register_forward_pre_hook(on_arrays(before)))
+                hooks.enter_context(block.register_forward_hook(on_arrays(after)))
         net(*inputs)
     return rows
 
 
-def _on_arrays(hook: Any) -> Any:
-    """Deferred initialisation also calls blocks, on symbols."""
-    return lambda block, inputs, *rest: (
-        None if isinstance(inputs[0], mx.sym.Symbol) else hook(block, inputs, *rest)
-    )
+@dataclass
+class _Tally:
+    samples: int
+    counted: set[gluon.Parameter] = field(default_factory=set)
+
+    def add_parameters(
+        self, row: Row, parameters: Iterable[gluon.Parameter], bits: int | None = None
+    ) -> None:
+        """A parameter that is shared, or in a block that is called again, counts once."""
+        for parameter in set(parameters) - self.counted:
+            self.counted.add(parameter)
+            array = parameter.list_data()[0]
+            row.parameters += array.size
+            row.packed_bytes += math.ceil(array.size * (bits or _float_bits(array)) / 8)
+
+    def add_layer(self, row: Row, weight: Any, bits: int | None, filtered: Any) -> None:
+        """Each element of `filtered` meets one slice of the weight's first axis."""
+        row.bits = _float_bits(weight) if bits in (None, FULL_PRECISION) else bits
+        row.values = np.unique(weight.asnumpy()).size
+        row.macs = filtered.size * math.prod(weight.shape[1:]) // self.samples
 
 
-def _row(block: gluon.Block, x: Any, output: Any, counted: set[gluon.Parameter]) -> Row:
-    """A parameter that is shared, or in a block that is called again, counts once."""
+def _float_bits(array: Any) -> int:
+    return 8 * np.dtype(array.dtype).itemsize
+
+
+def _weight_quantizers(layer: QuantizedLayer) -> list[gluon.Block]:
+    """They count as a part of their layer."""
+    return [] if layer.weight_quantizer is None else blocks_in(layer.weight_quantizer)
+
+
+def _block_row(block: gluon.Block, inputs: Any, output: Any, tally: _Tally) -> Row:
     outputs = output if isinstance(output, (list, tuple)) else [output]
     shapes = " ".join(str(each.shape) for each in outputs if hasattr(each, "shape"))
-    row = Row(f"{block.name} ({type(block).__name__})", shapes)
-    if isinstance(block, (QuantizeActivation, Sign)):
-        row.bits = int(block.settings.get("bits", 1))
-    low_bit = isinstance(block, QuantizedLayer) and block.weight_bits != FULL_PRECISION
+    row = Row(f"{block.name} ({type(block).__name__})", shapes, bits=bits_of_block(block))
     if isinstance(block, WEIGHTED):
-        weight = block.weight.data(x.context)
-        used = quantize_weight(weight, block.weight_bits, block.per) if low_bit else weight
-        row.bits = block.weight_bits if low_bit else 8 * np.dtype(weight.dtype).itemsize
-        row.values = np.unique(used.asnumpy()).size
-        # Each element on the side of the weight's first axis meets one slice of the weight.
+        weight, bits = block.weight.data(inputs[0].context), None
+        if isinstance(block, QuantizedLayer):
+            weight = block.quantized(weight)
+            bits = bits_of_block(block.weight_quantizer) or block.weight_bits
+            for quantizer in _weight_quantizers(block):
+                tally.add_parameters(row, quantizer.params.values())
         transposed = getattr(block, "_op_name", "").lower() == "deconvolution"
-        row.macs = (x if transposed else output).size * math.prod(weight.shape[1:]) // x.shape[0]
-    for parameter in set(block.params.values()) - counted:
-        counted.add(parameter)
-        size, bits = parameter.list_data()[0].size, 8 * np.dtype(parameter.dtype).itemsize
-        if low_bit and parameter is block.weight:
-            bits = block.weight_bits
-        row.parameters += size
-        row.packed_bytes += math.ceil(size * bits / 8)
+        tally.add_layer(row, weight, bits, inputs[0] if transposed else outputs[0])
+        tally.add_parameters(row, [block.weight], row.bits)
+    tally.add_parameters(row, block.params.values())
     return row
+
+
+def _node_rows(block: gluon.SymbolBlock, inputs: Any, tally: _Tally) -> Iterator[Row]:
+    """A node that depends on parameters alone counts as a part of the first that uses it."""
+    graph = graphs.graph_of(block)
+    behind: dict[int, set[gluon.Parameter]] = {}
+    shown = {}
+    for index, node in enumerate(graph.nodes):
+        sources = [behind.get(source) for source, _ in node["inputs"]]
+        parameters = {parameter for source in sources for parameter in source or ()}
+        if node["op"] == VARIABLE:
+            if node["name"] in block.params:
+                behind[index] = {block.params[node["name"]]}
+        elif None in sources or node["op"] in graphs.LAYER_OPERATORS:
+            shown[index] = parameters
+        else:
+            behind[index] = parameters
+
+    layers = [node for node in graph.nodes if node["op"] in graphs.LAYER_OPERATORS]
+    entries = [(index, 0) for index in shown] + [e for node in layers for e in node["inputs"][:2]]
+    values = graphs.probe(block, graph, entries)(inputs)
+    for index, parameters in shown.items():
+        node, output = graph.nodes[index], values[index, 0]
+        title = f"{graphs.name_of(node)} ({graphs.kind_of(node)})"
+        row = Row(title, str(output.shape), bits=graphs.bits_of(node))
+        if node["op"] in graphs.LAYER_OPERATORS:
+            x, weight = (values[entry] for entry in node["inputs"][:2])
+            variable, quantizer = graphs.weight_of(graph, node)
+            bits = graphs.bits_of(quantizer) if quantizer else None
+            tally.add_layer(row, weight, bits, x if node["op"] == "Deconvolution" else output)
+            tally.add_parameters(row, (p for p in parameters if p.name == variable), row.bits)
+        tally.add_parameters(row, parameters)
+        yield row
