@@ -10,7 +10,7 @@ from pathlib import Path
 
 import mxops
 from mxops._core import Shape
-from mxops.export.checkpoint import export_checkpoint
+from mxops.export.checkpoint import TARGETS, export_checkpoint
 from mxops.export.graph import cause_of
 from mxops.selfcheck import run_checks
 
@@ -24,6 +24,20 @@ def _named_shape(text: str) -> tuple[str, Shape]:
             f"expected a name and a shape, like data:1,3,32,32: {text}"
         )
     return match[1], tuple(map(int, re.split("[,x]", match[2])))
+
+
+def _named_axes(text: str) -> tuple[str, Shape]:
+    match = re.fullmatch(r"(.+):[ (\[]*(-?[0-9]+(?: *, *-?[0-9]+)*)[ ,)\]]*", text)
+    if match is None:
+        raise argparse.ArgumentTypeError(f"expected a name and axes, like data:2,3: {text}")
+    return match[1], tuple(map(int, match[2].split(",")))
+
+
+def _merged(named_axes: Sequence[tuple[str, Shape]]) -> dict[str, Shape]:
+    merged: dict[str, Shape] = {}
+    for name, axes in named_axes:
+        merged[name] = merged.get(name, ()) + axes
+    return merged
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -42,8 +56,27 @@ def _parser() -> argparse.ArgumentParser:
         metavar="NAME:SHAPE",
         help="such as data:1,1,28,28; once for each input",
     )
-    export.add_argument("--to", choices=("builtin", "onnx"), required=True)
-    export.add_argument("--out", type=Path, required=True, help="the symbol or ONNX file to write")
+    export.add_argument(
+        "--dynamic-axes",
+        type=_named_axes,
+        action="append",
+        default=[],
+        metavar="NAME:AXES",
+        help="such as data:2,3; leaves these extents free, like the batch size",
+    )
+    export.add_argument("--to", choices=TARGETS, required=True)
+    export.add_argument(
+        "--fold", action="store_true", help="compute quantized weights once, for builtin"
+    )
+    export.add_argument(
+        "--no-verify", action="store_true", help="don't run the result against the original"
+    )
+    export.add_argument(
+        "--out",
+        type=Path,
+        required=True,
+        help="the symbol or ONNX file to write; a prefix if there are new parameters too",
+    )
     return parser
 
 
@@ -52,12 +85,21 @@ def main(argv: Sequence[str] | None = None) -> int:
     if args.command == "check":
         return 0 if run_checks() else 1
     try:
-        report = export_checkpoint(args.prefix, args.epoch, dict(args.input), args.to, args.out)
+        report = export_checkpoint(
+            args.prefix,
+            args.epoch,
+            dict(args.input),
+            args.to,
+            args.out,
+            dynamic_axes=_merged(args.dynamic_axes),
+            fold=args.fold,
+            verified=not args.no_verify,
+        )
     except OSError as error:
         print(f"mxops export: {error.filename}: {error.strerror}", file=sys.stderr)
         return 1
     except (ValueError, ImportError, mx.MXNetError) as error:
         print(f"mxops export: {cause_of(error)}", file=sys.stderr)
         return 1
-    print(f"Wrote {args.out}", *report, sep="\n")
+    print(*report, sep="\n")
     return 0

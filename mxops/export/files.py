@@ -6,43 +6,61 @@ import importlib
 import json
 import os
 import secrets
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from mxops.export.graph import CUSTOM, cause_of, operator_of
+from mxops.export.model import plain_parameters
+from mxops.export.running import without_logging
 
 import mxnet as mx
-import numpy as np
 
 NUMPY_MODE_MAGIC = (0xF993FACA).to_bytes(4, "little")
 """How the first array begins, after the file's header of 24 bytes."""
 
 
+def checkpoint_paths(prefix: str | Path, epoch: int) -> tuple[Path, Path]:
+    return Path(f"{prefix}-symbol.json"), Path(f"{prefix}-{epoch:04}.params")
+
+
 def write_atomically(path: Path, content: bytes) -> None:
     """Leaves the whole new file or, if anything fails, what was there before."""
-    scratch = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
+    write_together({path: content})
+
+
+def write_together(contents: Mapping[Path, bytes]) -> None:
+    """No file is replaced until all are on the disk. Links are followed, and modes are kept."""
+    scratches: dict[Path, Path] = {}
     try:
-        with scratch.open("xb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        scratch.replace(path)
+        for path, content in contents.items():
+            if path.exists() and not path.is_file():
+                path.write_bytes(content)  # A pipe or a device takes it, and a folder refuses.
+                continue
+            real = Path(os.path.realpath(path))
+            scratches[path] = real.with_name(f".{real.name[:50]}.{secrets.token_hex(4)}.partial")
+            with scratches[path].open("xb") as file:
+                if real.exists():
+                    shutil.copymode(real, scratches[path])
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+        for path, scratch in scratches.items():
+            scratch.replace(os.path.realpath(path))
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
-        if scratch.exists():
-            scratch.unlink()
+        for scratch in scratches.values():
+            if scratch.exists():
+                scratch.unlink()
 
 
-def plain_parameters(params: Mapping[str, Any]) -> dict[str, Any]:
-    """Dense NDArrays on the CPU, without a checkpoint's prefixes."""
-    arrays = {}
-    for name, array in params.items():
-        values = array.asnumpy() if isinstance(array, mx.nd.NDArray) else np.asarray(array)
-        bare = name[4:] if name.startswith(("arg:", "aux:")) else name
-        arrays[bare] = mx.nd.array(values, dtype=values.dtype, ctx=mx.cpu())
-    return arrays
+def serialize_parameters(arrays: Mapping[str, Any]) -> bytes:
+    """MXNet saves only to a path, and would not notice a full disk there."""
+    with os.fdopen(os.memfd_create("parameters"), "rb") as file:
+        mx.nd.save(f"/proc/self/fd/{file.fileno()}", dict(arrays))
+        return file.read()
 
 
 def saved_in_numpy_mode(parameters: Path) -> bool:
@@ -76,7 +94,8 @@ def load_symbol(path: Path) -> mx.sym.Symbol:
             if node["op"] == CUSTOM:
                 importlib.import_module("mxops.compat")
                 operator_of(node)
-        return mx.sym.load_json(json.dumps(saved, ensure_ascii=False))
+        with without_logging():
+            return mx.sym.load_json(json.dumps(saved, ensure_ascii=False))
     except (mx.MXNetError, ValueError) as error:
         raise ValueError(f"{path}: {cause_of(error)}") from None
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,8 @@ from mxops._core import Operator
 from mxops._runtime import bridge
 
 import mxnet as mx
+import numpy as np
+from mxnet.ndarray.ndarray import _DTYPE_NP_TO_MX
 
 Node = dict[str, Any]
 Entry = tuple[int, int]
@@ -19,6 +22,8 @@ Entry = tuple[int, int]
 
 CUSTOM = "Custom"
 VARIABLE = "null"
+OUTSIDE = -1
+"""Stands among an entry's readers for whoever takes the graph's outputs."""
 
 
 def cause_of(error: Exception) -> str:
@@ -27,15 +32,29 @@ def cause_of(error: Exception) -> str:
     return frames.sub("", str(error)).strip().rpartition("MXNetError: ")[2].partition("\n")[0]
 
 
-def evaluate(symbol: mx.sym.Symbol, arrays: dict[str, Any]) -> list[Any]:
-    arguments = {name: arrays[name] for name in symbol.list_arguments()}
-    states = {name: arrays[name] for name in symbol.list_auxiliary_states()}
-    executor = symbol.bind(mx.cpu(), arguments, aux_states=states, grad_req="null")
-    return list(executor.forward(is_train=False))
-
-
 def make_node(op: str, name: str, inputs: Sequence[Entry] = (), **attrs: str) -> Node:
     return {"op": op, "name": name, "attrs": attrs, "inputs": list(inputs)}
+
+
+def make_variable(name: str, like: Any) -> Node:
+    """A variable with the shape and dtype of an array."""
+    flag = _DTYPE_NP_TO_MX[np.dtype(like.dtype).type]
+    return make_node(VARIABLE, name, __shape__=str(like.shape), __dtype__=str(flag))
+
+
+class Names:
+    """Hands out names that are not yet taken."""
+
+    def __init__(self, taken: Iterable[str]) -> None:
+        self._uses = dict.fromkeys(taken, 1)
+
+    def new(self, wish: str) -> str:
+        name = wish
+        while name in self._uses:
+            name = f"{wish}_{self._uses[wish]}"
+            self._uses[wish] += 1
+        self._uses[name] = 1
+        return name
 
 
 def operator_of(node: Node) -> Operator:
@@ -87,6 +106,40 @@ class Graph:
     def add(self, node: Node) -> Entry:
         self.nodes.append(node)
         return len(self.nodes) - 1, 0
+
+    def names(self) -> Names:
+        return Names(node["name"] for node in self.nodes)
+
+    def variables(self) -> dict[str, Entry]:
+        return {n["name"]: (i, 0) for i, n in enumerate(self.nodes) if n["op"] == VARIABLE}
+
+    def readers(self) -> dict[Entry, list[int]]:
+        """The nodes that read an entry, once per use. Any entry may be looked up."""
+        readers = defaultdict(list)
+        for index, node in enumerate(self.nodes):
+            for entry in node["inputs"]:
+                readers[entry].append(index)
+        for entry in self.heads:
+            readers[entry].append(OUTSIDE)
+        return readers
+
+    def needed_for(self, entries: Iterable[Entry]) -> set[int]:
+        """The nodes that the entries come from, however indirectly."""
+        needed: set[int] = set()
+        waiting = [index for index, _ in entries]
+        while waiting:
+            index = waiting.pop()
+            if index not in needed:
+                needed.add(index)
+                waiting += (source for source, _ in self.nodes[index]["inputs"])
+                waiting += self.nodes[index].get("control_deps", ())
+        return needed
+
+    def pruned(self, heads: Sequence[Entry] | None = None) -> Graph:
+        """Without the nodes that no head needs."""
+        chosen = Graph(self.nodes, list(heads or self.heads), self.attrs)
+        needed = self.needed_for(chosen.heads)
+        return chosen.rewrite(lambda copy, index, node: None if index in needed else (index, 0))
 
     def rewrite(self, replace: Callable[[Graph, int, Node], Entry | None]) -> Graph:
         """Copies the graph through ``replace(copy, index, node)``, whose node is wired to the copy.

@@ -1,18 +1,19 @@
-"""Finds the shapes and dtypes in a graph, and which extents follow the batch size."""
+"""Finds the shapes and dtypes in a graph, and which extents are free."""
 
 from __future__ import annotations
 
 import contextlib
-import operator
 import statistics
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from mxops._core import Shape
 from mxops._core.operator import dtype_name
 from mxops._runtime.protocol import UNKNOWN
-from mxops.export.graph import CUSTOM, VARIABLE, Entry, Graph, cause_of
+from mxops.export import sizes
+from mxops.export.graph import CUSTOM, Entry, Graph, cause_of
+from mxops.export.labels import find_labels, prediction_nodes
 
 import mxnet as mx
 import numpy as np
@@ -21,77 +22,97 @@ from mxnet.ndarray.ndarray import _DTYPE_MX_TO_NP
 
 @dataclass(frozen=True)
 class Value:
-    shape: Shape
-    """UNKNOWN where the extent follows the batch size."""
     dtype: str
     example_shape: Shape
-    """At the batch size that was given."""
+    """At the input shapes that were given."""
+    other_shapes: tuple[Shape, ...] = ()
+    """At other sizes of the free axes, which are the same for all values of a graph."""
+
+    @property
+    def shape(self) -> Shape:
+        """UNKNOWN where the extent follows the batch size or a dynamic axis."""
+        return tuple(seen[0] if len(set(seen)) == 1 else UNKNOWN for seen in self.extents)
+
+    @property
+    def extents(self) -> list[Shape]:
+        """For each axis, its extents at all those sizes."""
+        return list(zip(self.example_shape, *self.other_shapes))
 
 
 def infer(
-    graph: Graph, input_shapes: Mapping[str, Sequence[int]], dtypes: Mapping[str, Any]
+    graph: Graph,
+    input_shapes: Mapping[str, Sequence[int]],
+    dtypes: Mapping[str, Any],
+    dynamic_axes: sizes.Axes | None = None,
 ) -> dict[Entry, Value]:
-    """For the outputs, the variables, and the inputs of Custom nodes."""
-    variables = {
-        node["name"]: (i, 0) for i, node in enumerate(graph.nodes) if node["op"] == VARIABLE
-    }
-    used = [entry for node in graph.nodes if node["op"] == CUSTOM for entry in node["inputs"]]
-    entries = list(dict.fromkeys([*graph.heads, *variables.values(), *used]))
+    """For every entry whose shape can be known.
+
+    That includes the outputs, the inputs of Custom nodes, and all variables but labels.
+    """
+    entries = list(dict.fromkeys([*((i, 0) for i in range(len(graph.nodes))), *graph.readers()]))
     probe = graph.symbol(entries)
-    given = {name: _checked(name, shape, probe) for name, shape in input_shapes.items()}
+    given = sizes.checked_shapes(probe, input_shapes)
+    axes = sizes.checked_axes(dynamic_axes or {}, given)
+    with _blaming(given):
+        example = dict(zip(entries, sizes.output_shapes(probe, given)))
+        _check_known(graph, example)
+        types = _dtypes(probe, dtypes, given)
+
+    others = sizes.at_other_batch_sizes(probe, given)
+    if axes:
+        others += sizes.at_other_extents(probe, {**_weight_shapes(graph, example), **given}, axes)
+    return {
+        entry: Value(dtype, shape, tuple(_of_rank(other[place], shape) for other in others))
+        for place, ((entry, shape), dtype) in enumerate(zip(example.items(), types))
+        if shape is not None
+    }
+
+
+def variable_shapes(graph: Graph, given: sizes.Shapes) -> dict[str, Shape | None]:
+    """As far as they follow from the `given` ones."""
+    variables = graph.variables()
+    with _blaming(given):
+        probe = graph.symbol([*variables.values(), *graph.heads])
+        return dict(zip(variables, sizes.output_shapes(probe, given)))
+
+
+@contextlib.contextmanager
+def _blaming(given: sizes.Shapes) -> Iterator[None]:
     try:
-        shapes = _shapes(probe, given)
-        types = _dtypes(probe, {k: v for k, v in dtypes.items() if k in variables}, given)
+        yield
     except mx.MXNetError as error:
         raise ValueError(f"the inputs {given} don't fit the graph: {cause_of(error)}") from None
-    doubled = _at_another_batch_size(probe, given) or shapes
-    return {
-        entry: Value(tuple(m if m == n else UNKNOWN for m, n in zip(shape, other)), dtype, shape)
-        for entry, shape, other, dtype in zip(entries, shapes, doubled, types)
-    }
 
 
-def check_parameters(graph: Graph, values: dict[Entry, Value], arrays: dict[str, Any]) -> None:
-    for index, node in enumerate(graph.nodes):
-        if node["op"] == VARIABLE and node["name"] in arrays:
-            wanted, got = values[index, 0].example_shape, arrays[node["name"]].shape
-            if wanted != got:
-                raise ValueError(
-                    f"parameter {node['name']!r} has shape {got}, but these inputs need {wanted}"
-                )
+def _of_rank(other: Shape | None, example: Shape) -> Shape:
+    """A bare ``squeeze`` changes its rank with the batch size. Then no extent is fixed."""
+    return other if other is not None and len(other) == len(example) else (0,) * len(example)
 
 
-def _checked(name: str, shape: Sequence[int], probe: mx.sym.Symbol) -> Shape:
-    if name not in probe.list_arguments():
-        known = ", ".join(probe.list_arguments()[:5])
-        raise ValueError(f"the graph has no input {name!r}; its first arguments are {known}")
-    try:
-        extents = tuple(map(operator.index, shape))
-    except TypeError:
-        extents = ()
-    if not extents or not 0 < min(extents) <= max(extents) < 2**30:
-        raise ValueError(f"the shape of input {name!r} must be positive integers, got {shape}")
-    return extents
+def _weight_shapes(graph: Graph, example: dict[Entry, Shape | None]) -> dict[str, Shape]:
+    """Unless they are held, MXNet would fit a dense layer's weights to any image."""
+    labels = find_labels(graph)
+    shapes = {name: example[entry] for name, entry in graph.variables().items()}
+    return {name: shape for name, shape in shapes.items() if shape and name not in labels}
 
 
-def _shapes(probe: mx.sym.Symbol, given: Mapping[str, Shape]) -> list[Shape]:
-    arguments, outputs, _ = probe.infer_shape_partial(**given)
-    for name, shape in zip(probe.list_arguments(), arguments):
-        if shape is None or min(shape, default=int(mx.is_np_shape())) <= 0:
+def _check_known(graph: Graph, shapes: dict[Entry, Shape | None]) -> None:
+    predicting = prediction_nodes(graph)
+    needed = [entry for node in graph.nodes if node["op"] == CUSTOM for entry in node["inputs"]]
+    needed += [head for head in graph.heads if head[0] in predicting]
+    unknown = [entry for entry in needed if shapes[entry] is None]
+    sources = predicting | graph.needed_for(unknown)
+    for name, entry in graph.variables().items():
+        if entry[0] in sources and shapes[entry] is None:
             raise ValueError(f"the shape of input {name!r} is missing")
-    if any(shape is None or min(shape, default=1) <= 0 for shape in outputs):
-        raise ValueError("the graph has shapes that depend on its data, and cannot be exported")
-    return [tuple(shape) for shape in outputs]
-
-
-def _at_another_batch_size(probe: mx.sym.Symbol, given: Mapping[str, Shape]) -> list[Shape] | None:
-    """Not every input need have a batch axis. None if the graph itself fixes the batch size."""
-    alike = ([name for name in given if given[name][0] == shape[0]] for shape in given.values())
-    for batched in (list(given), *alike, *([name] for name in given)):
-        doubled = {name: (2 * given[name][0], *given[name][1:]) for name in batched}
-        with contextlib.suppress(mx.MXNetError):
-            return _shapes(probe, {**given, **doubled})
-    return None
+    if unknown:
+        first = min(
+            entry for entry, shape in shapes.items() if shape is None and entry[0] in sources
+        )
+        raise ValueError(
+            f"node {graph.nodes[first[0]]['name']!r} has a shape that depends on its data, "
+            "and cannot be exported"
+        )
 
 
 def _dtypes(probe: mx.sym.Symbol, given: Mapping[str, Any], inputs: Iterable[str]) -> list[str]:
@@ -101,10 +122,10 @@ def _dtypes(probe: mx.sym.Symbol, given: Mapping[str, Any], inputs: Iterable[str
         name: int(attributes.get(name, {}).get("__dtype__", -1)) for name in probe.list_inputs()
     }
     known = {name: _DTYPE_MX_TO_NP[flag] for name, flag in flags.items() if flag >= 0}
-    known.update((name, np.dtype(dtype).type) for name, dtype in given.items())
+    known.update((name, np.dtype(dtype).type) for name, dtype in given.items() if name in flags)
     floats = [dtype for dtype in known.values() if np.dtype(dtype).kind == "f"]
     default = statistics.mode(floats or [np.float32])
     known = {**dict.fromkeys(inputs, default), **known}
     for name, dtype in zip(probe.list_arguments(), probe.infer_type_partial(**known)[0]):
         known[name] = dtype or default
-    return [dtype_name(dtype) for dtype in probe.infer_type(**known)[1]]
+    return [dtype_name(dtype or default) for dtype in probe.infer_type_partial(**known)[1]]

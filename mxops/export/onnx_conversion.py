@@ -1,111 +1,163 @@
-"""Builds an ONNX model. ``mx.onnx`` converts the stock nodes, and our formulas the rest.
+"""Builds an ONNX model, node by node.
 
-The loop over the nodes is ours, because that of ``mx.onnx`` checks the result against the newest
-opset, whichever was asked for, and tells a converter no shapes.
+The loop is ours, because that of ``mx.onnx`` checks the result against the newest opset, whichever
+was asked for, and tells a converter no shapes.
 """
 
 from __future__ import annotations
 
-import re
-import warnings
-from typing import Any, NamedTuple
+import dataclasses
+import math
 
 from mxops._core import Tensor
 from mxops._runtime.protocol import UNKNOWN
-from mxops.export.graph import CUSTOM, VARIABLE, Entry, Graph, Node, operator_of
-from mxops.export.inference import Value
+from mxops.export import onnx_integers as integers
+from mxops.export.graph import CUSTOM, VARIABLE, Entry, Node, operator_of
+from mxops.export.integer_plan import IntegerPlan
+from mxops.export.labels import LOSS_OUTPUTS, prediction_nodes
+from mxops.export.model import Model
+from mxops.export.naming import points_of
+from mxops.export.onnx_builder import Builder, assemble
 from mxops.export.onnx_dialect import OnnxDialect
+from mxops.export.onnx_export import Located, OnnxExport, declare
+from mxops.export.onnx_stock import convert_stock
+from mxops.export.onnx_stock.site import Site
+from mxops.export.result import UNCHANGED, Codec
 
-import numpy as np
-from mxnet.onnx.mx2onnx._export_onnx import MXNetGraph
-from onnx import ModelProto, NodeProto, checker, helper, numpy_helper
-
-OPSET = 13
-"""The newest that ``mx.onnx`` was written for."""
-IR_VERSION = 7
+from onnx import checker, numpy_helper
 
 
-class Output(NamedTuple):
-    """What the converters look up about their inputs."""
-
-    name: str
-    dtype: np.dtype[Any]
+def convert(model: Model, plan: IntegerPlan) -> OnnxExport:
+    return _Conversion(model, plan).run()
 
 
-def build_model(graph: Graph, values: dict[Entry, Value], params: dict[str, Any]) -> ModelProto:
-    weights = {name: array.asnumpy() for name, array in params.items()}
-    nodes: list[Any] = []
-    initializers: list[Any] = []
-    inputs = []
-    outputs: list[list[Output]] = []
-    known = {"mx_graph": graph.nodes, "weights": weights, "proc_nodes": nodes}
-    for index, node in enumerate(graph.nodes):
-        name = node["name"]
-        if node["op"] == VARIABLE:
-            if name in weights:
-                initializers.append(numpy_helper.from_array(weights[name], name))
-            else:
-                inputs.append(_declare(name, values[index, 0]))
-            outputs.append([Output(name, np.dtype(values[index, 0].dtype))])
-            continue
-        sources = [outputs[source][output] for source, output in node["inputs"]]
-        if node["op"] == CUSTOM:
-            converted, dtypes = _convert_custom(node, sources, values[node["inputs"][0]]), None
-        else:
-            context = {**known, "initializer": initializers, "outputs_lookup": outputs}
-            converted, dtypes = _convert_stock(node, idx=index, **context)
-        # Some converters also return a declaration for each of their constants.
-        converted = [part for part in converted if isinstance(part, NodeProto)]
-        nodes += converted
-        names = _output_names(name, converted)
-        dtypes = dtypes or [sources[0].dtype] * len(names)
-        outputs.append([Output(each, np.dtype(dtype)) for each, dtype in zip(names, dtypes)])
-
-    results = [_declare(outputs[i][k].name, values[i, k]) for i, k in graph.heads]
-    model = helper.make_model(
-        helper.make_graph(nodes, "mxops", inputs, results, initializers),
-        opset_imports=[helper.make_opsetid("", OPSET)],
-        ir_version=IR_VERSION,
-        producer_name="mxops",
-    )
-    try:
-        checker.check_model(model)
-    except checker.ValidationError as error:
-        raise ValueError(f"the converted graph is not valid ONNX: {error}") from None
-    return model
+def _convert_custom(site: Site) -> list[str]:
+    dialect = OnnxDialect(site.node["name"])
+    inputs = [Tensor(dialect, x, v.shape, v.dtype) for x, v in zip(site.inputs, site.values)]
+    result = dialect.apply(operator_of(site.node), inputs)
+    site.builder.nodes += dialect.nodes
+    return [result]
 
 
-def _convert_stock(node: Node, **context: Any) -> Any:
-    failure = f"node {node['name']!r}: mx.onnx cannot convert {node['op']}"
-    if not any(node["op"] in converters for converters in MXNetGraph.registry_.values()):
-        raise ValueError(failure)
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", DeprecationWarning)
-            return MXNetGraph.convert_layer(node, is_input=False, opset_version=OPSET, **context)
-    except Exception as error:  # The converters raise all kinds.
-        raise ValueError(f"{failure}: {error}") from error
+class _Conversion:
+    def __init__(self, model: Model, plan: IntegerPlan) -> None:
+        self.model, self.graph, self.values, self.plan = model, model.graph, model.values, plan
+        self.builder = Builder(self.graph.names())
+        self.tensors: dict[Entry, str] = {}
+        self.codes: dict[Entry, integers.Codes] = {}
 
+    def run(self) -> OnnxExport:
+        graph = self.graph
+        needed = prediction_nodes(graph, losses=True)
+        for index in sorted(needed):
+            node = graph.nodes[index]
+            self.builder.prefix = node["name"]
+            try:
+                (self._add_variable if node["op"] == VARIABLE else self._add_node)(index, node)
+            except ValueError as error:
+                raise ValueError(f"node {node['name']!r}: {error}") from error
 
-def _convert_custom(node: Node, sources: list[Output], value: Value) -> list[Any]:
-    dialect = OnnxDialect(node["name"])
-    inputs = [Tensor(dialect, source.name, value.shape, value.dtype) for source in sources]
-    result = dialect.apply(operator_of(node), inputs)
-    if result == sources[0].name:
-        dialect.emit("Identity", result)
-    dialect.nodes[-1].output[0] = node["name"]
-    return dialect.nodes
+        variables = graph.variables()
+        inputs = [entry for name, entry in variables.items() if name in self.model.input_shapes]
+        inputs = [entry for entry in inputs if entry in self.tensors]
+        outputs = self._outputs()
+        batches = (self.values[entry].extents[0] for entry in inputs)
+        batch = next((extents for extents in batches if len(set(extents)) > 1), ())
+        proto = assemble(
+            self.builder.nodes,
+            [declare(self.tensors[entry], self.values[entry], batch) for entry in inputs],
+            [declare(name, self.values[head], batch) for name, head in zip(outputs, graph.heads)],
+            self.builder.initializers,
+        )
+        try:
+            checker.check_model(proto)
+        except checker.ValidationError as error:
+            raise ValueError(f"the converted graph is not valid ONNX: {error}") from None
+        points = {p: self._locate(e) for p, e in points_of(graph).items() if e in self.tensors}
+        return OnnxExport(proto, points, batch, self._codecs())
 
+    def _add_variable(self, index: int, node: Node) -> None:
+        name = self.tensors[index, 0] = node["name"]
+        if name in self.plan.weights:
+            weights, dtype = self.plan.weights[name], self.values[index, 0].dtype
+            self.tensors[index, 0] = integers.expand_weights(self.builder, weights, dtype)
+        elif name in self.model.params:
+            array = self.model.params[name].asnumpy()
+            self.builder.initializers.append(numpy_helper.from_array(array, name))
 
-def _output_names(name: str, converted: list[Any]) -> list[str]:
-    """A converter gives its outputs the node's name, with a number if there are several."""
-    pattern = re.compile(f"{re.escape(name)}[0-9]*")
-    names = [output for part in converted for output in part.output if pattern.fullmatch(output)]
-    names.sort(key=lambda output: (len(output), output))
-    return names or [converted[-1].output[0] if converted else name]
+    def _add_node(self, index: int, node: Node) -> None:
+        sources = node["inputs"][:1] if node["op"] in LOSS_OUTPUTS else node["inputs"]
+        first = index, 0
+        if not all(entry in self.values for entry in (first, *sources)):
+            raise ValueError("its shape depends on its data")
+        inputs, values = [self._tensor(e) for e in sources], [self.values[e] for e in sources]
+        site = Site(self.builder, node, inputs, values, self.values[first])
+        start = len(self.builder.nodes)
+        results = self._convert(index, site)
+        for output, result in enumerate(results):
+            value = self.values.get((index, output))
+            if value and UNKNOWN not in value.shape and math.prod(value.shape) == 1:
+                # Whether one number is a scalar or has shape (1,) depends on MXNet's mode.
+                result = site.reshape(result, value.shape)
+            name = node["name"]
+            if len(results) > 1:
+                name = self.builder.names.new(f"{name}{output}")
+            self.builder.call(result, name, start)
+            self.tensors[index, output] = name
 
+    def _convert(self, index: int, site: Site) -> list[str]:
+        builder, plan, name = self.builder, self.plan, site.node["name"]
+        data = self.codes.get(site.node["inputs"][0]) if site.inputs else None
+        if name in plan.quantizers:
+            self.codes[index, 0] = integers.quantize(builder, site.x, plan.quantizers[name])
+            return [integers.dequantize(builder, self.codes[index, 0])]
+        if data and name in plan.carriers:
+            site.inputs[0], site.output = data.name, dataclasses.replace(site.output, dtype="uint8")
+            moved = site.x if site.op == CUSTOM else convert_stock(site)[0]
+            moved = builder.emit("Identity", moved) if moved == data.name else moved
+            self.codes[index, 0] = integers.Codes(moved, data.levels)
+            return [integers.dequantize(builder, self.codes[index, 0])]
+        if data and name in plan.kernels:
+            weight, *bias = (self.graph.nodes[i]["name"] for i, _ in site.node["inputs"][1:])
+            if site.op == "FullyConnected":
+                return [integers.integer_dense(site, data, plan.weights[weight])]
+            values = self.model.params[bias[0]].asnumpy() if bias else None
+            return [integers.integer_convolution(site, data, plan.weights[weight], values)]
+        if data and name in plan.shielded:
+            levels = data.levels
+            site.inputs[0] = integers.expand(
+                builder, data.name, levels.scale, levels.zero, "float32"
+            )
+        return _convert_custom(site) if site.op == CUSTOM else convert_stock(site)
 
-def _declare(name: str, value: Value) -> Any:
-    shape = ["batch" if extent == UNKNOWN else extent for extent in value.shape]
-    dtype = helper.np_dtype_to_tensor_dtype(np.dtype(value.dtype))
-    return helper.make_tensor_value_info(name, dtype, shape)
+    def _tensor(self, entry: Entry) -> str:
+        if entry not in self.tensors:
+            name = self.graph.nodes[entry[0]]["name"]
+            raise ValueError(f"output {entry[1]} of node {name!r} has no form in ONNX")
+        return self.tensors[entry]
+
+    def _outputs(self) -> list[str]:
+        """An input, or a value that is an output twice, needs a second name."""
+        outputs: list[str] = []
+        for head in self.graph.heads:
+            name = self._tensor(head)
+            if name in outputs or self.graph.nodes[head[0]]["op"] == VARIABLE:
+                name = self.builder.names.new(name)
+                self.builder.call(self.tensors[head], name, len(self.builder.nodes))
+            outputs.append(name)
+        return outputs
+
+    def _locate(self, entry: Entry) -> Located:
+        if entry in self.codes:
+            value = dataclasses.replace(self.values[entry], dtype="uint8")
+            return Located(self.codes[entry].name, value)
+        return Located(self.tensors[entry], self.values[entry])
+
+    def _codecs(self) -> dict[str, Codec]:
+        codecs = {k: dataclasses.replace(UNCHANGED, slack=v) for k, v in self.plan.slack.items()}
+        slack: dict[Entry, float] = {}
+        for entry, codes in self.codes.items():
+            node = self.graph.nodes[entry[0]]
+            slack[entry] = self.plan.slack.get(node["name"], slack.get(node["inputs"][0], 0))
+            codecs[node["name"]] = Codec(codes.levels.encode, codes.levels.decode, slack[entry])
+        return codecs

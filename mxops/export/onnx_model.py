@@ -7,59 +7,46 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from mxops.export.files import plain_parameters, write_atomically
-from mxops.export.graph import VARIABLE, Graph
-from mxops.export.inference import check_parameters, infer
-from mxops.export.onnx_preparation import fold_weights, work_around_converters
+from mxops.export import verification
+from mxops.export.files import write_together
+from mxops.export.integer_plan import plan_integers
+from mxops.export.labels import without_losses
+from mxops.export.model import Model
+from mxops.export.naming import with_unique_outputs
+from mxops.export.result import Export
 
 import mxnet as mx
 
 
 def to_onnx(
     sym: mx.sym.Symbol,
-    params: Mapping[str, Any],
+    params: Any,
     input_shapes: Mapping[str, Sequence[int]],
     path: str | os.PathLike[str],
     dtypes: Mapping[str, Any] | None = None,
+    dynamic_axes: Mapping[str, Sequence[int]] | None = None,
+    verify: bool = True,
 ) -> None:
-    """Writes an ONNX model with a free batch size, and with quantized weights as constants.
+    """Writes an ONNX model with a free batch size, and with low-bit weights as integers.
 
-    The names in `params` may have a checkpoint's ``arg:`` and ``aux:`` prefixes. `input_shapes`
-    and `dtypes` are as in `to_builtin`. It needs the ``[onnx]`` extra.
+    `params` is a block, its ``collect_params()``, or arrays by name, with or without a
+    checkpoint's ``arg:`` and ``aux:`` prefixes. `input_shapes`, `dtypes` and `dynamic_axes` are as
+    in `to_builtin`. With `verify`, a model that differs from the original raises ValueError and is
+    not written. It needs the ``[onnx]`` extra.
     """
-    write_atomically(Path(path), serialize(sym, params, input_shapes, dtypes or {}))
+    model = Model.of(sym, params, input_shapes, dtypes, dynamic_axes)
+    export = export_onnx(model)
+    if verify:
+        verification.verify(model, export)
+    write_together(export.files(Path(path)))
 
 
-def serialize(
-    sym: mx.sym.Symbol,
-    params: Mapping[str, Any],
-    input_shapes: Mapping[str, Sequence[int]],
-    dtypes: Mapping[str, Any],
-) -> bytes:
+def export_onnx(model: Model) -> Export:
     _require_onnx()
-    arrays = {k: v for k, v in plain_parameters(params).items() if k not in input_shapes}
-    dtypes = {**{name: array.dtype for name, array in arrays.items()}, **dtypes}
-    graph = Graph.of(sym)
-    graph.custom_nodes()
-    check_parameters(graph, infer(graph, input_shapes, dtypes), arrays)
-    graph = fold_weights(work_around_converters(graph, arrays), arrays)
+    from mxops.export.onnx_conversion import convert
 
-    inputs = {}
-    for node in graph.nodes:
-        name = node["name"]
-        if node["op"] != VARIABLE:
-            continue
-        if name in arrays:
-            node["attrs"]["__shape__"] = str(arrays[name].shape)
-        elif name in input_shapes:
-            inputs[name] = input_shapes[name]
-        else:
-            raise ValueError(f"{name!r} is neither among the parameters nor an input")
-    values = infer(graph, inputs, dtypes)
-
-    from mxops.export.onnx_conversion import build_model
-
-    return bytes(build_model(graph, values, arrays).SerializeToString())
+    graph = without_losses(with_unique_outputs(model.graph), {*model.params, *model.input_shapes})
+    return convert(*plan_integers(model.replace(graph)))
 
 
 def _require_onnx() -> None:

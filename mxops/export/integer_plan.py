@@ -1,0 +1,209 @@
+"""Decides what ONNX holds and computes as integers.
+
+ONNX Runtime runs a convolution on integers if its input and weights are dequantized codes, and its
+output goes to another quantizer with at most a ReLU between. A dense layer needs only the first.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from mxops._runtime.protocol import Array
+from mxops.export.attributes import attributes_of
+from mxops.export.batch_norm import affine_of
+from mxops.export.folding import constant_nodes, constant_values, fold_constants
+from mxops.export.graph import OUTSIDE, Entry, Graph, Node, make_variable
+from mxops.export.low_bit import LAYERS, Levels, LowBitLayer, find_layers, keeps_levels
+from mxops.export.model import Model
+from mxops.export.running import as_ndarray
+
+import numpy as np
+
+INT8 = np.iinfo(np.int8)
+LARGEST_BIAS = 2**30
+"""In units of the integer sum, which has 32 bits."""
+BIAS_PRECISION = 0.01
+"""An integer convolution rounds its bias. This is the most, in steps of the quantizer after it."""
+
+
+@dataclass(frozen=True)
+class IntegerWeights:
+    """``weights = scale * (codes - zero)``"""
+
+    codes: Array
+    """int8 with a zero of 0, if they fit. Else uint8."""
+    scale: Array
+    """One for each slice of axis 0."""
+    zero: float = 0
+
+    def along_filters(self, vector: Array) -> Array:
+        return vector.reshape((-1,) + (1,) * (self.codes.ndim - 1))
+
+    def values(self) -> Array:
+        return np.asarray(self.along_filters(self.scale) * (self.codes.astype(float) - self.zero))
+
+
+@dataclass
+class IntegerPlan:
+    """All by name."""
+
+    weights: dict[str, IntegerWeights] = field(default_factory=dict)
+    quantizers: dict[str, Levels] = field(default_factory=dict)
+    """The nodes that become QuantizeLinear."""
+    carriers: set[str] = field(default_factory=set)
+    """The nodes that work on the codes of one."""
+    kernels: set[str] = field(default_factory=set)
+    """The layers that run on integers."""
+    shielded: set[str] = field(default_factory=set)
+    """Layers between two quantizers that cannot. ONNX Runtime would round their weights."""
+    slack: dict[str, float] = field(default_factory=dict)
+    """What the rounding of a bias may do to a node."""
+
+
+def plan_integers(model: Model) -> tuple[Model, IntegerPlan]:
+    """Also folds the model's constants, and each low-bit layer's BatchNorm."""
+    return _Planner(model).run()
+
+
+class _Planner:
+    def __init__(self, model: Model) -> None:
+        self.model, self.graph, self.plan = model, model.graph, IntegerPlan()
+        self.readers, self.names = self.graph.readers(), self.graph.names()
+        self.constant = constant_nodes(self.graph, model.params)
+        self.params = dict(model.params)
+        self.layers = [layer for layer in find_layers(model) if layer.index not in self.constant]
+        self.quantizers: dict[int, Levels] = {}
+
+    def run(self) -> tuple[Model, IntegerPlan]:
+        nodes = self.graph.nodes
+        for layer in self.layers:
+            is_float32 = self.model.values[layer.index, 0].dtype == "float32"
+            if layer.input and layer.input.levels.zero % 1 == 0 and is_float32:
+                self.quantizers[layer.input.index] = layer.input.levels
+                self.plan.quantizers[nodes[layer.input.index]["name"]] = layer.input.levels
+                self.plan.carriers.update(nodes[index]["name"] for index in layer.between)
+
+        biases = {layer.index: nodes[layer.index]["inputs"][2:] for layer in self.layers}
+        entries = [e for found in biases.values() for e in found if e[0] in self.constant]
+        known = dict(zip(entries, constant_values(self.graph, self.params, entries)))
+        rebuilt, merged = {}, {}
+        for layer in self.layers:
+            found = biases[layer.index]
+            bias = known.get(found[0]) if found else np.zeros(1)
+            last, arrays = self._plan_layer(layer, bias, has_bias=bool(found))
+            rebuilt[layer.index] = nodes[last]["name"], arrays
+            merged[last] = layer.index
+
+        def rebuild(copy: Graph, index: int, node: Node) -> Entry | None:
+            if index in rebuilt:
+                node["name"], variables = rebuilt[index]
+                node["inputs"][1 : 1 + len(variables)] = map(copy.add, variables)
+                node["attrs"]["no_bias"] = str(len(node["inputs"]) == 2)
+            return node["inputs"][0] if merged.get(index, index) != index else None
+
+        graph, params = fold_constants(self.graph.rewrite(rebuild), self.params)
+        self._shield(graph, params)
+        return self.model.replace(graph, params), self.plan
+
+    def _plan_layer(
+        self, layer: LowBitLayer, bias: Array | None, has_bias: bool
+    ) -> tuple[int, list[Node]]:
+        """The last node that the layer now stands for, and its new weights and perhaps bias.
+
+        `bias` is None if it is not known before the graph runs.
+        """
+        op, output = self.graph.nodes[layer.index]["op"], self.model.values[layer.index, 0]
+        last, gain = layer.index, np.ones(len(layer.codes))
+        has_filters_on_axis_1 = op == "Convolution" or len(output.shape) == 2
+        reader = self._sole_reader(layer.index)
+        affine = affine_of(self.model, reader) if reader and has_filters_on_axis_1 else None
+        if reader and affine and bias is not None and np.isfinite(affine).all():
+            last, gain, has_bias = reader, affine[0], True
+            bias = bias * gain + affine[1]
+        name = self.graph.nodes[last]["name"]
+
+        weights = _as_integers(layer, gain)
+        if layer.input and layer.input.index in self.quantizers and weights.codes.dtype == np.int8:
+            if op == "FullyConnected":
+                self.plan.kernels.add(name)
+            elif op == "Convolution" and bias is not None:
+                weights = self._plan_convolution(
+                    last, weights, bias, float(layer.input.levels.scale)
+                )
+
+        arrays = {self.names.new(f"{name}_weight"): weights.values()}
+        self.plan.weights.update(dict.fromkeys(arrays, weights))
+        if has_bias and bias is not None:
+            arrays[self.names.new(f"{name}_bias")] = bias
+        self.params.update(
+            (k, as_ndarray(array.astype(output.dtype))) for k, array in arrays.items()
+        )
+        return last, [make_variable(key, self.params[key]) for key in arrays]
+
+    def _plan_convolution(
+        self, last: int, weights: IntegerWeights, bias: Array, input_scale: float
+    ) -> IntegerWeights:
+        chain = self._chain_to_quantizer(last)
+        if not chain or not np.isfinite(bias).all():
+            return weights
+        # The finest scale for the bias: codes stretched over int8, short of overflowing the sum.
+        stretch = max(INT8.max // max(np.abs(weights.codes.astype(int)).max(), 1), 1)
+        least = np.maximum(np.abs(bias) / (LARGEST_BIAS * input_scale), 1e-30)
+        fine = weights.scale / stretch
+        scale = np.where(np.abs(fine) < least, least, fine)
+        codes = np.rint(weights.values() / weights.along_filters(scale)).astype(np.int8)
+        slack = float(np.abs(scale * (bias != 0)).max()) * input_scale / 2
+        if slack > BIAS_PRECISION * self.quantizers[chain[-1]].scale:
+            return weights
+        self.plan.kernels.add(self.graph.nodes[last]["name"])
+        self.plan.slack.update((self.graph.nodes[index]["name"], slack) for index in chain)
+        return IntegerWeights(codes, scale)
+
+    def _sole_reader(self, index: int) -> int | None:
+        readers = self.readers[index, 0]
+        return readers[0] if len(readers) == 1 and readers[0] != OUTSIDE else None
+
+    def _chain_to_quantizer(self, index: int) -> list[int]:
+        """From the node to a quantizer, through nodes that ONNX Runtime sees through. Or empty."""
+        chain, low, high = [index], -np.inf, np.inf
+        while chain[-1] not in self.quantizers:
+            reader = self._sole_reader(chain[-1])
+            if reader is None:
+                return []
+            node = self.graph.nodes[reader]
+            if node["op"] == "clip":
+                low, high = attributes_of(node)["a_min"], attributes_of(node)["a_max"]
+            elif node["op"] == "relu" or node["attrs"].get("act_type") == "relu":
+                low = 0
+            elif reader not in self.quantizers and not keeps_levels(node):
+                return []
+            chain.append(reader)
+        least, greatest = self.quantizers[chain[-1]].decode(np.array([0, 255]))
+        return chain if low <= least and greatest <= high else []
+
+    def _shield(self, graph: Graph, params: dict[str, object]) -> None:
+        constant = constant_nodes(graph, params)
+        leads_to_quantizer: set[int] = set()
+        for index in reversed(range(len(graph.nodes))):
+            node = graph.nodes[index]
+            sources = [source for source, _ in node["inputs"] if source not in constant]
+            if node["op"] in LAYERS and index in leads_to_quantizer:
+                self.plan.shielded.add(node["name"])
+            elif node["name"] in self.plan.quantizers or (
+                index in leads_to_quantizer and len(sources) == 1
+            ):
+                leads_to_quantizer.update(sources)
+        self.plan.shielded -= self.plan.kernels
+
+
+def _as_integers(layer: LowBitLayer, gain: Array) -> IntegerWeights:
+    levels = layer.weight.levels
+    factor = 2 if levels.zero % 1 else 1
+    codes = (layer.codes - float(levels.zero)) * factor
+    weights = IntegerWeights(layer.codes, levels.scale * gain, levels.zero)
+    if codes.min() < INT8.min or codes.max() > INT8.max:
+        return weights
+    # Some runtimes want positive scales. A filter that holds -128 cannot change its sign.
+    signs = np.where((gain < 0) & (codes.reshape(len(codes), -1).min(1) > INT8.min), -1, 1)
+    codes *= weights.along_filters(signs)
+    return IntegerWeights(codes.astype(np.int8), weights.scale * signs / factor)

@@ -1,0 +1,32 @@
+"""MXNet's own operators in ONNX: by our converters, or else by those of ``mx.onnx``."""
+
+from __future__ import annotations
+
+from mxops.export.onnx_stock import (
+    arithmetic,
+    indexing,
+    layers,
+    pooling,
+    reductions,
+    resizing,
+    shapes,
+)
+from mxops.export.onnx_stock.borrowed import convert_with_mx_onnx
+from mxops.export.onnx_stock.site import CONVERTERS, Site
+
+__all__ = [
+    "arithmetic",
+    "convert_stock",
+    "indexing",
+    "layers",
+    "pooling",
+    "reductions",
+    "resizing",
+    "shapes",
+]
+
+
+def convert_stock(site: Site) -> list[str]:
+    """The names of the node's outputs."""
+    results = CONVERTERS.get(site.op, convert_with_mx_onnx)(site)
+    return [results] if isinstance(results, str) else results

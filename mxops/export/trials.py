@@ -1,0 +1,73 @@
+"""The inputs on which an export is compared with its original."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+from mxops._core import Shape
+from mxops._runtime.protocol import UNKNOWN, Array
+from mxops.export import sizes
+from mxops.export.graph import Graph
+from mxops.export.model import Model
+
+import numpy as np
+
+POSITIONS = {
+    "ROIPooling": 0,
+    "_contrib_ROIAlign": 0,
+    "_contrib_PSROIPooling": 0,
+    "gather_nd": 0,
+    "scatter_nd": 0,
+    "batch_take": 0,
+    "SequenceLast": 1,
+    "SequenceMask": 1,
+    "SequenceReverse": 1,
+    "softmax": 1,
+}
+"""Operators whose last input may hold positions that they don't check, and the least of those."""
+INTEGER_RANGE = 100
+
+
+def trial_shapes(model: Model) -> Iterator[Mapping[str, Shape]]:
+    """Those of the export, then others on every free axis."""
+    given, variables = model.input_shapes, model.graph.variables()
+    yield given
+    other = dict(given)
+    for name, (batch, *rest) in given.items():
+        if model.values[variables[name]].shape[0] == UNKNOWN:
+            other[name] = (2 * batch, *rest)
+    symbol = model.graph.symbol()
+    held = {name: array.shape for name, array in model.params.items()}
+    for batched in (other, given):
+        for shapes in sizes.nearby_sizes(batched, model.dynamic_axes):
+            if shapes != given and sizes.fitting(symbol, [{**held, **shapes}]):
+                yield shapes
+                return
+
+
+def random_inputs(model: Model, shapes: Mapping[str, Shape], signed: bool) -> dict[str, Array]:
+    random = np.random.default_rng(0)
+    variables, positions = model.graph.variables(), _position_inputs(model.graph)
+    arrays = {}
+    values: Array
+    for name, shape in shapes.items():
+        dtype = np.dtype(model.values[variables[name]].dtype)
+        if name in positions:
+            values = positions[name] + random.random(shape) / 2
+        elif dtype.kind == "f":
+            values = random.normal(size=shape) if signed else random.uniform(0.1, 1, shape)
+        else:
+            least = -INTEGER_RANGE if signed and dtype.kind == "i" else 0
+            values = random.integers(least, 2 if dtype.kind == "b" else INTEGER_RANGE, shape)
+        arrays[name] = values.astype(dtype)
+    return arrays
+
+
+def _position_inputs(graph: Graph) -> dict[str, int]:
+    """The variables that reach such an operator by another way than its data does."""
+    found = {}
+    for node in graph.nodes:
+        if node["op"] in POSITIONS and len(node["inputs"]) > 1:
+            sources = graph.needed_for(node["inputs"][-1:]) - graph.needed_for(node["inputs"][:1])
+            found.update({graph.nodes[index]["name"]: POSITIONS[node["op"]] for index in sources})
+    return found
