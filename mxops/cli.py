@@ -69,6 +69,9 @@ def _parser() -> argparse.ArgumentParser:
         "--fold", action="store_true", help="compute quantized weights once, for builtin"
     )
     export.add_argument(
+        "--word-bits", type=int, choices=(32, 64), help="of a dense layer that BMXNet binarized"
+    )
+    export.add_argument(
         "--no-verify", action="store_true", help="don't run the result against the original"
     )
     export.add_argument(
@@ -94,6 +97,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             dynamic_axes=_merged(args.dynamic_axes),
             fold=args.fold,
             verified=not args.no_verify,
+            word_bits=args.word_bits,
         )
     except OSError as error:
         print(f"mxops export: {error.filename}: {error.strerror}", file=sys.stderr)

@@ -33,11 +33,12 @@ def export_checkpoint(
     dynamic_axes: Axes | None = None,
     fold: bool = False,
     verified: bool = True,
+    word_bits: int | None = None,
 ) -> list[str]:
     """Returns the lines to print. Writes nothing if the result differs from the original."""
     sources = files.checkpoint_paths(prefix, epoch)
     with mx.np_shape(files.saved_in_numpy_mode(sources[1])):
-        model = _load(*sources, input_shapes, dynamic_axes)
+        model = _load(*sources, input_shapes, dynamic_axes, word_bits)
         export = {**TARGETS, **(FOLDING_TARGETS if fold else {})}[target](model)
         contents = export.files(out)
         for source in sources:
@@ -49,9 +50,13 @@ def export_checkpoint(
 
 
 def _load(
-    symbol_path: Path, parameters_path: Path, shapes: Mapping[str, Shape], axes: Axes | None
+    symbol_path: Path,
+    parameters_path: Path,
+    shapes: Mapping[str, Shape],
+    axes: Axes | None,
+    word_bits: int | None,
 ) -> Model:
-    symbol, params = files.load_symbol(symbol_path), files.load_parameters(parameters_path)
+    symbol, params = files.load_checkpoint(symbol_path, parameters_path, word_bits)
     try:
         return Model.of(symbol, params, shapes, dynamic_axes=axes)
     except MissingParameterError as error:

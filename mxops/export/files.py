@@ -11,7 +11,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from mxops.export.graph import CUSTOM, cause_of, operator_of
+from mxops.export import bmxnet
+from mxops.export.graph import CUSTOM, Graph, cause_of, operator_of
 from mxops.export.model import plain_parameters
 from mxops.export.running import without_logging
 
@@ -80,24 +81,35 @@ def load_parameters(path: Path) -> dict[str, Any]:
     return plain_parameters(loaded or {})
 
 
-def load_symbol(path: Path) -> mx.sym.Symbol:
-    """Checks the structure first, because MXNet trusts a graph's indices."""
-    content = path.read_bytes()
-    try:
-        saved = json.loads(content)  # Given bytes, it finds the encoding and skips a BOM.
-        nodes = _checked_nodes(saved)
-    except (ValueError, LookupError, TypeError, RecursionError) as error:
-        cause = f"{error} is missing" if isinstance(error, KeyError) else error
-        raise ValueError(f"{path} is damaged or no symbol file: {cause}") from None
+def load_checkpoint(
+    symbol_path: Path, parameters_path: Path, word_bits: int | None = None
+) -> tuple[mx.sym.Symbol, dict[str, Any]]:
+    """BMXNet's operators are translated, with `word_bits` for its binarized weights."""
+    (saved, nodes), params = _read_graph(symbol_path), load_parameters(parameters_path)
     try:
         for node in nodes:
             if node["op"] == CUSTOM:
                 importlib.import_module("mxops.compat")
                 operator_of(node)
         with without_logging():
-            return mx.sym.load_json(json.dumps(saved, ensure_ascii=False))
+            if all(node["op"] not in bmxnet.OPERATORS for node in nodes):
+                return mx.sym.load_json(json.dumps(saved, ensure_ascii=False)), params
+            graph = Graph(nodes, [head[:2] for head in saved["heads"]], saved.get("attrs", {}))
+            graph, params = bmxnet.translate(graph, params, word_bits)
+            return graph.symbol(), params
     except (mx.MXNetError, ValueError) as error:
-        raise ValueError(f"{path}: {cause_of(error)}") from None
+        raise ValueError(f"{symbol_path}: {cause_of(error)}") from None
+
+
+def _read_graph(path: Path) -> tuple[Any, list[dict[str, Any]]]:
+    """The JSON and its nodes. Checks the structure, because MXNet trusts a graph's indices."""
+    content = path.read_bytes()
+    try:
+        saved = json.loads(content)  # Given bytes, it finds the encoding and skips a BOM.
+        return saved, _checked_nodes(saved)
+    except (ValueError, LookupError, TypeError, RecursionError) as error:
+        cause = f"{error} is missing" if isinstance(error, KeyError) else error
+        raise ValueError(f"{path} is damaged or no symbol file: {cause}") from None
 
 
 def _checked_nodes(saved: Any) -> list[dict[str, Any]]:
@@ -121,7 +133,7 @@ def _checked_nodes(saved: Any) -> list[dict[str, Any]]:
         {
             "op": node["op"],
             "name": node["name"],
-            "inputs": node["inputs"],
+            "inputs": [entry[:2] for entry in node["inputs"]],
             "attrs": {**node.get("param", {}), **node.get("attr", {}), **node.get("attrs", {})},
         }
         for node in nodes
