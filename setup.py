@@ -29,6 +29,7 @@ HOST_ABI_FLAGS = [
     *(f"-DMSHADOW_USE_{feature}=0" for feature in ("CUDA", "MKL", "CBLAS", "F16C")),
 ]
 LIBRARIES = "mxops._runtime.lib"
+PATCH = "cpp/host/patch.cpp"
 
 
 def mxnet_folder() -> Path:
@@ -77,9 +78,12 @@ def extensions() -> list[Extension]:
         extension(f"{LIBRARIES}.{name}", files("kernels/*.cpp"), KERNEL_FLAGS + flags, host=False)
         for name, flags in INSTRUCTION_SETS.items()
     ]
-    sources = ["mxops/_runtime/bridge.pyx", "cpp/host/bridge.cpp", "cpp/host/instance.cpp"]
+    sources = [
+        "mxops/_runtime/bridge.pyx",
+        *(name for name in files("host/*.cpp") if name != PATCH),
+    ]
     bridge = extension("mxops._runtime.bridge", sources, [], host=True)
-    patch = extension(f"{LIBRARIES}.patch", ["cpp/host/patch.cpp"], HOST_ABI_FLAGS, host=True)
+    patch = extension(f"{LIBRARIES}.patch", [PATCH], HOST_ABI_FLAGS, host=True)
     return [*kernels, *cythonize([bridge], build_dir="build"), *([patch] if ON_X86 else [])]
 
 

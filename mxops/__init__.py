@@ -6,14 +6,12 @@ a nested list, and returns the same kind (NumPy for a list).
 """
 
 from mxops import _runtime as _runtime  # First: it prepares the process for importing MXNet.
-from mxops import export as export
-from mxops import nn as nn
-from mxops import testing as testing
 from mxops.ops.amax import amax as amax
 from mxops.ops.channel_mean import channel_mean as channel_mean
 from mxops.ops.clip import clip as clip
 from mxops.ops.cross import cross as cross
 from mxops.ops.debug import debug as debug
+from mxops.ops.fake_quantize import fake_quantize as fake_quantize
 from mxops.ops.norm import norm as norm
 from mxops.ops.pixel_shuffle import pixel_shuffle as pixel_shuffle
 from mxops.ops.pixel_shuffle import pixel_unshuffle as pixel_unshuffle
@@ -26,5 +24,12 @@ from mxops.ops.space_to_batch import batch_to_space as batch_to_space
 from mxops.ops.space_to_batch import space_to_batch as space_to_batch
 from mxops.ops.tanh import tanh as tanh
 from mxops.ops.upsample import upsample as upsample
+
+# isort: split
+# These follow the registry, which the imports above have filled.
+from mxops import export as export
+from mxops import nn as nn
+from mxops import testing as testing
+from mxops.inlining import inline as inline
 
 __version__ = "0.1.0"

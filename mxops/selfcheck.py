@@ -9,7 +9,9 @@ from collections.abc import Callable
 from typing import Any
 
 import mxops
+from mxops._core import Operator, Shape, Spec, registry
 from mxops._runtime import backend, bridge, host_patch
+from mxops._runtime.calling import apply
 
 import mxnet as mx
 import numpy as np
@@ -23,70 +25,25 @@ CHANNELS = 16
 """Enough for oneDNN to choose the blocked layout that the host patch is about."""
 
 
-def _surrogate(value: Any, differentiated: Any) -> Any:
-    """`value`, with the gradient of `differentiated`."""
-    return nd.stop_gradient(value) + (differentiated - nd.stop_gradient(differentiated))
+def _layers(operator: type[Operator], device: mx.Context) -> tuple[Layer, Layer, Layer]:
+    """As a Custom node, inline, and in stock operators with the noise or the printing left out."""
+    prop = operator(**operator.example)
+    first = Spec(prop.example_shape, "float32")
+    specs = prop.complete([first, *(Spec() for _ in prop.arguments[1:])])[0]
+    random = np.random.default_rng(1)
+    others = [nd.array(random.uniform(0.5, 1, spec.shape), device) for spec in specs[1:]]
+    shapes = {name: spec.shape or () for name, spec in zip(prop.arguments, specs)}
+    node = apply(operator, *map(mx.sym.var, prop.arguments), name=None, **operator.example)
+    inlined = mxops.inline(node, shapes)
+    has_stock_gradient = not (prop.draws_noise or prop.observes)
+    stock = inlined if has_stock_gradient else mxops.export.to_builtin(node, shapes)
 
+    def layer(graph: mx.sym.Symbol) -> Layer:
+        cached = nd.CachedOp(graph, [("inline_limit", 0)])
+        places = [prop.arguments.index(name) for name in graph.list_inputs()]
+        return lambda x: cached(*([x, *others][place].as_in_context(x.context) for place in places))
 
-def _two_bits(x: Any) -> Any:
-    return _surrogate(nd.round(x * 3) / 3, x)
-
-
-def _two_bit_weight(w: Any) -> Any:
-    top = nd.stop_gradient(w.tanh().abs().max())
-    return 2 * _two_bits(nd.broadcast_div(w.tanh(), 2 * top) + 0.5) - 1
-
-
-def _cross(a: Any, b: Any) -> Any:
-    def roll(x: Any, by: int) -> Any:
-        return nd.concat(x.slice_axis(3, by, 3), x.slice_axis(3, 0, by), dim=3)
-
-    return roll(a, 1) * roll(b, 2) - roll(a, 2) * roll(b, 1)
-
-
-def _swapped(move: Layer) -> Layer:
-    """Applies a move between channels and space to the batch instead."""
-    return lambda x: move(x.swapaxes(0, 1)).swapaxes(0, 1)
-
-
-def _narrow(x: Any) -> Any:
-    return x.slice_axis(3, 0, 3)
-
-
-PAIRS: dict[str, tuple[Layer, Layer]] = {
-    "tanh": (mxops.tanh, nd.tanh),
-    "clip": (mxops.clip, lambda x: x.clip(0, 1)),
-    "round": (mxops.round, lambda x: _surrogate(x.round(), x)),
-    "amax": (lambda x: mxops.amax(x, 3, True), lambda x: x.max(3, keepdims=True)),
-    "channel_mean": (lambda x: mxops.channel_mean(x, True), lambda x: x.mean((2, 3), True)),
-    "norm": (lambda x: mxops.norm(x, 2, 3, True), lambda x: x.norm(axis=3, keepdims=True)),
-    "pixel_shuffle": (lambda x: mxops.pixel_shuffle(x, 2, "DCR"), lambda x: x.depth_to_space(2)),
-    "pixel_unshuffle": (
-        lambda x: mxops.pixel_unshuffle(x, 2, "DCR"),
-        lambda x: x.space_to_depth(2),
-    ),
-    "upsample": (lambda x: mxops.upsample(x, 2), lambda x: x.repeat(2, 2).repeat(2, 3)),
-    "space_to_batch": (
-        lambda x: mxops.space_to_batch(x, 2),
-        _swapped(lambda x: x.space_to_depth(2)),
-    ),
-    "batch_to_space": (
-        lambda x: mxops.batch_to_space(x, 2),
-        _swapped(lambda x: x.depth_to_space(2)),
-    ),
-    "cross": (
-        lambda x: mxops.cross(_narrow(x), _narrow(x * x)),
-        lambda x: _cross(_narrow(x), _narrow(x * x)),
-    ),
-    "debug": (mxops.debug, nd.identity),
-    "sign": (mxops.sign, lambda x: _surrogate(2 * (x >= 0) - 1, x.clip(-1, 1))),
-    "quantize_activation": (
-        lambda x: mxops.quantize_activation(x, 2),
-        lambda x: _two_bits(x.clip(0, 1)),
-    ),
-    "quantize_weight": (lambda x: mxops.quantize_weight(x, 2), _two_bit_weight),
-    "quantize_gradient": (lambda x: mxops.quantize_gradient(x, 16), nd.identity),
-}
+    return layer(node), layer(inlined), layer(stock)
 
 
 def _convolve(x: Any, weight: Any) -> Any:
@@ -102,12 +59,12 @@ def _step(layer: Layer, x: Any, weights: list[Any]) -> list[Any]:
     return [array.asnumpy() for array in (output, *(weight.grad for weight in weights))]
 
 
-def training_error(layer: Layer, reference: Layer, context: mx.Context) -> float:
+def training_error(layer: Layer, reference: Layer, shape: Shape, device: mx.Context) -> float:
     """The largest relative difference in outputs and gradients over a few steps of SGD."""
     random = np.random.default_rng(0)
-    x = nd.array(random.normal(size=(4, CHANNELS, 4, 4)), context)
+    x = nd.array(random.normal(size=shape), device)
     weights = [
-        nd.array(random.normal(scale=0.1, size=(CHANNELS, inputs, 3, 3)), context)
+        nd.array(random.normal(scale=0.1, size=(CHANNELS, inputs, 3, 3)), device)
         for inputs in (CHANNELS, reference(x).shape[1])
     ]
     for weight in weights:
@@ -119,6 +76,28 @@ def training_error(layer: Layer, reference: Layer, context: mx.Context) -> float
         for weight in weights:
             weight[:] -= 0.05 * weight.grad
     return float(np.max(errors))
+
+
+def _errors(operator: type[Operator], device: mx.Context) -> dict[str, float]:
+    """By path. The stock operators that they are held to run on the CPU."""
+
+    def error(path: int) -> float:
+        layer, stock = _layers(operator, device)[path], _layers(operator, mx.cpu())[2]
+        return training_error(
+            layer,
+            lambda x: stock(x.copyto(mx.cpu())).copyto(device),
+            operator.example_shape,
+            device,
+        )
+
+    errors = {}
+    if device.device_type == "cpu" and backend.current() != backend.ND:
+        errors["kernel"] = error(0)
+    with backend.using(backend.ND):
+        errors["formula"] = error(0)
+    if device.device_type != "cpu":
+        errors["inline"] = error(1)
+    return errors
 
 
 def _describe() -> dict[str, object]:
@@ -146,13 +125,14 @@ def run_checks() -> bool:
     for name, fact in _describe().items():
         print(f"{name + ':':17}{fact}")
     failures = 0
-    for context in [mx.cpu(), *usable_gpus()]:
-        print(f"\nRelative error over {STEPS} training steps on {context}:")
-        for name, (layer, reference) in PAIRS.items():
+    for device in [mx.cpu(), *usable_gpus()]:
+        print(f"\nRelative error over {STEPS} training steps on {device}:")
+        for function, operator in registry.public_functions().items():
             with contextlib.redirect_stdout(io.StringIO()):  # For debug's reports.
-                error = training_error(layer, reference, context)
-            agrees = error <= TOLERANCE
+                errors = _errors(operator, device)
+            agrees = all(error <= TOLERANCE for error in errors.values())
             failures += not agrees
-            print(f"  {name:21}{error:8.1e}  {'ok' if agrees else 'MISMATCH'}")
+            cells = "".join(f"{path} {error:7.1e}  " for path, error in errors.items())
+            print(f"  {function.__name__:21}{cells}{'ok' if agrees else 'MISMATCH'}")
     print(f"\n{failures} operators gave wrong results." if failures else "\nAll operators agree.")
     return not failures

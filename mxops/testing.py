@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from mxops._runtime.protocol import Array
+from mxops._core import Array
 from mxops.nn.trees import copy_model
 
 import mxnet as mx

@@ -31,6 +31,13 @@ def path(request):
     yield from running_on(request.param)
 
 
+@pytest.fixture(params=[mx.cpu(), *GPUS], ids=str)
+def device(request):
+    """For graphs that have none of our nodes."""
+    with request.param:
+        yield request.param
+
+
 @pytest.fixture(autouse=True)
 def no_errors_left_behind():
     yield

@@ -2,10 +2,12 @@
 
 import functools
 
+import mxops
+
 import mxnet as mx
 import numpy as np
 
-NAMES = ("a", "b")
+NAMES = tuple("abcdefgh")
 
 
 def to_nd(array):
@@ -51,7 +53,7 @@ def numpy_mode(sample, **hybridization):
 
 
 def symbol(sample):
-    inputs = [mx.sym.var(name, dtype=sample.dtype) for name in NAMES[: len(sample.inputs)]]
+    inputs = [mx.sym.var(name, dtype=x.dtype) for name, x in zip(NAMES, sample.inputs)]
     return mx.sym.Custom(*inputs, op_type=sample.table.op_type, name="op", **sample.params)
 
 
@@ -66,17 +68,28 @@ def simple_bind(sample, graph=None):
 
 
 def module(sample):
-    names = NAMES[: len(sample.inputs)]
     # Module wants outputs with the batch size of the inputs.
     rows = sample.case.shape[0]
     graph = symbol(sample).reshape((1, -1)).tile((rows, 1))
-    model = mx.mod.Module(graph, names, label_names=None, context=mx.current_context())
-    model.bind([(name, sample.case.shape) for name in names], inputs_need_grad=True)
-    model.init_params()
-    model.forward(mx.io.DataBatch([to_nd(x) for x in sample.inputs]))
+    # What has no batch axis is a parameter.
+    arrays = dict(zip(NAMES, map(to_nd, sample.inputs)))
+    data = {name: x for name, x in arrays.items() if x.shape == sample.case.shape}
+    model = mx.mod.Module(graph, list(data), label_names=None, context=mx.current_context())
+    model.bind([(name, x.shape) for name, x in data.items()], inputs_need_grad=True)
+    model.init_params(arg_params={name: arrays[name] for name in arrays if name not in data})
+    model.forward(mx.io.DataBatch(list(data.values())))
     model.backward([to_nd(np.pad(sample.gradient.reshape(1, -1), [(0, rows - 1), (0, 0)]))])
     output = model.get_outputs()[0][0].asnumpy().reshape(sample.gradient.shape)
-    return output, [g.asnumpy() for g in model.get_input_grads()]
+    return output, [g.asnumpy() for g in model._exec_group.execs[0].grad_arrays]
+
+
+def inline(sample):
+    net = mxops.inline(sample.table.block(**sample.params), *map(to_nd, sample.inputs))
+    return differentiate(sample, net, passes=2)
+
+
+def inlined_symbol(sample):
+    return mxops.inline(symbol(sample), sample.shapes)
 
 
 MODES = {
@@ -88,6 +101,7 @@ MODES = {
     "static_shape": functools.partial(block, static_alloc=True, static_shape=True),
     "simple_bind": simple_bind,
     "module": module,
+    "inline": inline,
     "numpy_mode": numpy_mode,
     "numpy_mode_hybridized": functools.partial(numpy_mode, active=True),
 }

@@ -8,6 +8,7 @@ import pytest
 
 from cases import TABLES
 from cases.table import Case, Table
+from modes import NAMES
 
 
 def each(entries):
@@ -28,6 +29,13 @@ def draw(random, shape, dtype):
     limits = np.iinfo(dtype)
     anywhere = random.integers(limits.min, limits.max, shape, dtype, endpoint=True)
     return np.where(coarse, (values * 2).astype(int).astype(dtype), anywhere)
+
+
+def draw_inputs(random, table, case, dtype):
+    x = draw(random, case.shape, dtype)
+    if table.other_inputs:
+        return [x, *table.other_inputs(random, x, **case.params)]
+    return [x, *(draw(random, case.shape, dtype) for _ in range(table.inputs - 1))]
 
 
 def widened(x):
@@ -64,7 +72,7 @@ class Sample:
     @classmethod
     def of(cls, table, case, dtype="float32", seed=0):
         random = np.random.default_rng(seed)
-        inputs = [draw(random, case.shape, dtype) for _ in range(table.inputs)]
+        inputs = draw_inputs(random, table, case, dtype)
         shape = np.shape(quietly(table.forward, *inputs, **case.params))
         whole = np.dtype(dtype).kind != "f"
         gradient = random.integers(0, 4, shape, dtype) if whole else draw(random, shape, dtype)
@@ -75,22 +83,30 @@ class Sample:
         return self.case.params
 
     @property
+    def shapes(self):
+        """By the names that `modes.symbol` gives the inputs."""
+        return {name: x.shape for name, x in zip(NAMES, self.inputs)}
+
+    @property
     def dtype(self):
         return self.inputs[0].dtype
 
     def check_output(self, found):
         table = self.table
         wanted = quietly(table.forward, *self.inputs, **self.params)
-        slack = quietly(table.forward_slack, self.inputs[0], dtype=self.dtype, **self.params)
+        slack = quietly(table.forward_slack, *self.inputs, dtype=self.dtype, **self.params)
         assert_close(found, wanted, self.dtype, table.ulps, slack)
 
     def check_gradients(self, found, times=1, added_to=0):
         table = self.table
         wanted = quietly(table.backward, self.gradient, *self.inputs, **self.params)
-        slack = quietly(table.backward_slack, self.gradient, **self.params)
+        slacks = quietly(
+            table.backward_slack, self.gradient, *self.inputs, dtype=self.dtype, **self.params
+        )
+        slacks = slacks if isinstance(slacks, tuple) else [slacks] * table.inputs
         additions = times - 1 + (added_to != 0)
         assert len(found) == table.inputs
-        for got, one in zip(found, wanted if table.inputs > 1 else [wanted]):
+        for got, one, slack in zip(found, wanted if table.inputs > 1 else [wanted], slacks):
             ulps = times * table.ulps + 2 * additions
             assert_close(got, times * one + added_to, self.dtype, ulps, times * slack)
 

@@ -59,13 +59,14 @@ def test_tanh_on_every_float32():
 
 def test_every_float16_survives_and_rounds_as_in_numpy(backend):
     halves = np.arange(2**16, dtype=np.uint16).view(np.float16)
-    np.testing.assert_array_equal(mxops.clip(halves, None, None), halves)
+    np.testing.assert_array_equal(mxops.clip(modes.to_nd(halves), None, None).asnumpy(), halves)
     pairs = np.stack([halves, np.random.default_rng(0).permutation(halves), np.roll(halves, 1)])
     with np.errstate(all="ignore"):
         for other in pairs[1:]:
             both = np.stack([halves, other], axis=1)
             wanted = np.abs(both.astype(np.float64)).sum(axis=1).astype(np.float32)
-            np.testing.assert_array_equal(mxops.norm(both, 1, axis=1), wanted.astype(np.float16))
+            found = mxops.norm(modes.to_nd(both), 1, axis=1).asnumpy()
+            np.testing.assert_array_equal(found, wanted.astype(np.float16))
 
 
 BEYOND_THE_CACHE = {

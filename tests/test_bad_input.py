@@ -3,6 +3,7 @@
 import functools
 
 import mxops
+from mxops._core import registry
 
 import mxnet as mx
 import numpy as np
@@ -24,7 +25,7 @@ def custom(table, *inputs, **params):
 
 def infer(sample):
     graph = modes.symbol(sample)
-    graph.infer_shape(**dict.fromkeys(graph.list_arguments(), sample.case.shape))
+    graph.infer_shape(**sample.shapes)
     graph.infer_type()
 
 
@@ -35,10 +36,12 @@ def good_inputs(table):
 @each(lambda table: table.bad)
 def test_the_same_words_by_every_route(table, case, path):
     words = f"{table.op_type}: .*{case.words}"
-    arrays = [np.ones(case.shape, case.dtype)] * table.inputs
+    x = np.ones(case.shape, case.dtype)
+    arrays = [x] * table.inputs
+    if table.other_inputs:
+        arrays[1:] = table.other_inputs(np.random.default_rng(0), x, **case.params)
     ndarrays = [
-        mx.nd.ones(case.shape).astype(case.dtype) if all(case.shape) else modes.to_nd(x)
-        for x in arrays
+        mx.nd.ones(x.shape).astype(x.dtype) if all(case.shape) else modes.to_nd(x) for x in arrays
     ]
     for inputs in (arrays, ndarrays):
         with pytest.raises((ValueError, TypeError), match=words):
@@ -75,7 +78,7 @@ def test_blocks_and_symbols_refuse_bad_parameters_at_once():
 
 @each_table
 def test_array_passed_by_keyword(table):
-    by_keyword = dict(zip(("data",) if table.inputs == 1 else ("a", "b"), good_inputs(table)))
+    by_keyword = dict(zip(registry.operators[table.op_type].arguments, good_inputs(table)))
     with pytest.raises(mx.MXNetError, match=f"{table.op_type}: pass arrays by position"):
         custom(table, **by_keyword, **table.cases[0].params)
 

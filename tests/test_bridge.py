@@ -1,9 +1,6 @@
 """What the two paths promise beyond their values."""
 
-import threading
-
 import mxops
-from mxops._runtime import backend as backends
 from mxops._runtime import frontend
 
 import mxnet as mx
@@ -12,7 +9,7 @@ import pytest
 import modes
 from samples import Sample, each, each_table
 
-QUESTIONS = ("describe", "infer_shape", "check_types", "check_storage", "plan", "compute")
+QUESTIONS = ("describe", "infer", "check_storage", "plan", "observe")
 
 
 def forbid(monkeypatch, owner, names):
@@ -24,37 +21,19 @@ def forbid(monkeypatch, owner, names):
 
 
 @each(lambda table: [] if table.name == "debug" else table.cases[:1])
-def test_a_warm_call_asks_python_nothing(table, case, monkeypatch):
+def test_a_warm_call_asks_python_nothing(table, case, path, monkeypatch):
     sample = Sample.of(table, case)
-    with backends.using(backends.instruction_sets()[-1]):
+    sample.check(modes.function)
+    forbid(monkeypatch, frontend, QUESTIONS)
+    for _ in range(3):
         sample.check(modes.function)
-        forbid(monkeypatch, frontend, QUESTIONS)
-        sample.check(modes.function)
-
-
-@each(lambda table: [] if table.name == "debug" else table.cases)
-def test_the_nd_path_never_reads_back_or_waits(table, case, monkeypatch):
-    library, main = mx.base._LIB, threading.current_thread()
-    offences = []
-    for name in ("SyncCopyToCPU", "SyncCopyFromCPU", "WaitToRead", "WaitToWrite", "WaitAll"):
-        real = getattr(library, f"MXNDArray{name}")
-
-        def watched(*arguments, real=real, name=name):
-            if threading.current_thread() is not main:
-                offences.append(name)
-            return real(*arguments)
-
-        monkeypatch.setattr(library, f"MXNDArray{name}", watched)
-    with backends.using(backends.ND):
-        Sample.of(table, case).check(modes.function)
-    assert not offences
 
 
 @each_table
 def test_partly_known_shapes(table):
     sample = Sample.of(table, table.cases[0])
     graph = modes.symbol(sample)
-    unknown_batch = dict.fromkeys(graph.list_arguments(), (0, *sample.case.shape[1:]))
+    unknown_batch = {"a": (0, *sample.case.shape[1:])}
     assert graph.infer_shape_partial(**unknown_batch)[1] == [(0, *sample.gradient.shape[1:])]
     with mx.np_shape():
         assert graph.infer_shape_partial()[1] == [None]

@@ -47,6 +47,6 @@ def test_export(op_type, x, wanted, tmp_path):
 def test_the_names_are_opt_in():
     code = """
         import mxops
-        print(sorted(name for name in mxops._runtime.bridge.operators if "mxops_" not in name))
+        print(sorted(name for name in mxops._core.registry.operators if "mxops_" not in name))
     """
     assert run_code(code).stdout == "[]\n"

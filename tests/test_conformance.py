@@ -3,8 +3,8 @@
 import inspect
 
 import mxops
+from mxops._core import registry
 from mxops._runtime import backend as backends
-from mxops._runtime import bridge
 
 import mxnet as mx
 import numpy as np
@@ -20,13 +20,13 @@ FENCE = 77
 
 
 def test_every_operator_has_a_table():
-    registered = {op_type for op_type in bridge.operators if op_type.startswith("mxops_")}
+    registered = {op_type for op_type in registry.operators if op_type.startswith("mxops_")}
     assert registered == {table.op_type for table in TABLES}
 
 
 @each_table
 def test_function_block_and_class_agree_on_parameters(table):
-    prop = bridge.operators[table.op_type]
+    prop = registry.operators[table.op_type]
     assert issubclass(prop, mx.operator.CustomOpProp)
     declared = {
         name: getattr(prop, name, inspect.Parameter.empty) for name in prop.parameter_kinds()
@@ -43,12 +43,25 @@ def test_every_dtype(table, case, backend):
         Sample.of(table, case, dtype).check(modes.function)
 
 
+@each(lambda table: table.cases)
+def test_every_dtype_inline(table, case, device):
+    for dtype in table.dtypes:
+        Sample.of(table, case, dtype).check(modes.inline)
+
+
 @each(lambda table: table.known)
-def test_known_values(table, case, backend):
+@pytest.mark.parametrize("mode", ["function", "inline"])
+def test_known_values(table, case, mode, backend):
     dtype = case.x.dtype
-    shape = table.function(case.x, **case.params).shape
-    output, (gradient,) = modes.function(Sample(table, case, [case.x], np.ones(shape, dtype)))
-    for found, wanted in ((output, case.output), (gradient, case.gradient)):
+    shape = table.function(*case.inputs, **case.params).shape
+    sample = Sample(table, case, case.inputs, np.ones(shape, dtype))
+    output, gradients = modes.MODES[mode](sample)
+    # MXNet's own clip passes the gradient of a NaN.
+    is_pinned = mode != "inline" or not np.isnan(case.x).any()
+    for found, wanted in (
+        (output, case.output),
+        (gradients[0], case.gradient if is_pinned else None),
+    ):
         if wanted is not None:
             wanted = np.broadcast_to(np.array(wanted, dtype), found.shape)
             if table.ulps and dtype.kind == "f":
@@ -98,8 +111,8 @@ def test_empty_arrays(table, case, path):
 def test_scalars(table, case, path):
     sample = Sample.of(table, case, seed=3)
     sample.check(modes.numpy_mode)
-    sample.check_output(table.function(mx.nd.array(sample.inputs[0]), **case.params).asnumpy())
-    sample.check_output(table.function(sample.inputs[0][()], **case.params))
+    sample.check_output(table.function(*map(mx.nd.array, sample.inputs), **case.params).asnumpy())
+    sample.check_output(table.function(*(x[()] for x in sample.inputs), **case.params))
 
 
 @each(lambda table: table.cases)
@@ -108,7 +121,17 @@ def test_nan_and_infinities(table, case, backend):
         for special in (NAN, INF, -INF):
             sample = Sample.of(table, case, dtype)
             sample.inputs[0].flat[sample.inputs[0].size // 2] = special
-            sample.check_output(table.function(*sample.inputs, **case.params))
+            output = table.function(*map(modes.to_nd, sample.inputs), **case.params)
+            sample.check_output(output.asnumpy())
+
+
+@each(lambda table: table.cases)
+def test_nan_and_infinities_inline(table, case):
+    for special in (NAN, INF, -INF):
+        sample = Sample.of(table, case)
+        sample.inputs[0].flat[sample.inputs[0].size // 2] = special
+        with mx.cpu():  # A GPU fuses clip into code that loses a NaN.
+            sample.check_output(modes.inline(sample)[0])
 
 
 def fenced(array):
@@ -139,8 +162,20 @@ def test_gradient_requests_on_unaligned_slices(table, case, request_, backend):
             assert all((each == 1).all() for each in found)
         else:
             sample.check_gradients(found, added_to=int(request_ == "add"))
-        for buffer in buffers:
-            assert_fence_stands(buffer, inputs[0].size)
+        for buffer, x in zip(buffers, inputs):
+            assert_fence_stands(buffer, x.size)
+
+
+@each(lambda table: table.cases)
+def test_inline_adds_to_gradients(table, case, device):
+    for dtype in FLOATS:
+        sample = Sample.of(table, case, dtype)
+        inputs = [modes.to_nd(x) for x in sample.inputs]
+        gradients = [mx.nd.ones_like(x) for x in inputs]
+        executor = modes.inlined_symbol(sample).bind(device, inputs, gradients, "add")
+        executor.forward(is_train=True)
+        executor.backward(modes.to_nd(sample.gradient))
+        sample.check_gradients([gradient.asnumpy() for gradient in gradients], added_to=1)
 
 
 @each_table
@@ -212,15 +247,16 @@ def test_symbols_keep_their_kind_and_name(table):
 
 @each(lambda table: table.cases)
 def test_backward_keeps_data_only_if_the_gradient_depends_on_it(table, case):
-    prop = bridge.operators[table.op_type](**case.params)
+    prop = registry.operators[table.op_type](**case.params)
     kept = prop.declare_backward_dependency(["g"], ["x"] * table.inputs, ["y"])
     sample = Sample.of(table, case, "float64")
     with_data, with_nan = (
         quietly(table.backward, sample.gradient, *inputs, **case.params)
         for inputs in (sample.inputs, [x * NAN for x in sample.inputs])
     )
+    pairs = (with_data, with_nan) if table.inputs > 1 else ([with_data], [with_nan])
     arrays = table.inputs + (table.name == "amax")  # It keeps its output, to save a pass.
-    assert (kept == ["g"]) == np.array_equal(with_data, with_nan)
+    assert (kept == ["g"]) == all(map(np.array_equal, *pairs))
     assert len(kept) in (1, 1 + arrays)
 
 

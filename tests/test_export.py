@@ -28,7 +28,7 @@ def model(tmp_path):
 def exported(sample, model):
     """Two functions from inputs to the output."""
     graph = modes.symbol(sample)
-    shapes = dict.fromkeys(graph.list_arguments(), sample.case.shape)
+    shapes = sample.shapes
     builtin = to_builtin(graph, shapes)
     assert builtin.list_arguments() == graph.list_arguments()
     assert builtin.list_outputs() == graph.list_outputs()
@@ -56,10 +56,10 @@ def test_every_case_at_two_batch_sizes(table, case, model):
 
 @each(lambda table: [case for case in table.known if case.x.size < 100])
 def test_known_values(table, case, model):
-    sample = Sample(table, case, [case.x], None)
-    wanted = table.function(case.x, **case.params)
+    sample = Sample(table, case, case.inputs, None)
+    wanted = table.function(*case.inputs, **case.params)
     for run in exported(sample, model):
-        found = run([case.x]).reshape(wanted.shape)
+        found = run(case.inputs).reshape(wanted.shape)
         if table.ulps and case.x.dtype.kind == "f":
             np.testing.assert_allclose(found, wanted, table.ulps * np.finfo(wanted.dtype).eps)
         else:

@@ -1,8 +1,9 @@
 """What `import mxops` and `mxops check` say about the installation that they find."""
 
-import mxops
-from mxops import cli, selfcheck
+from mxops import cli
+from mxops._core import elementwise
 from mxops._runtime import backend as backends
+from mxops.ops.tanh import TanhProp
 
 import pytest
 
@@ -68,9 +69,11 @@ def test_check_describes_the_installation(variables, instruction_set, threads, t
 
 
 def test_check_fails_on_a_wrong_gradient(monkeypatch, capsys):
-    wrong = (lambda x: mxops.tanh(x, grad="ste"), selfcheck.PAIRS["tanh"][1])
-    monkeypatch.setitem(selfcheck.PAIRS, "tanh", wrong)
-    assert cli.main(["check"]) == 1
+    # A shape that no earlier test has left a plan for.
+    monkeypatch.setattr(TanhProp, "example_shape", (3, 16, 5, 7))
+    monkeypatch.setattr(TanhProp, "backward_kernel", lambda self, x: elementwise("copy", x.shape))
+    with backends.using(backends.instruction_sets()[-1]):
+        assert cli.main(["check"]) == 1
     assert capsys.readouterr().out.count("MISMATCH") >= 1
 
 

@@ -5,8 +5,7 @@ import contextlib
 import json
 
 import mxops
-from mxops._core import literals
-from mxops._runtime import bridge
+from mxops._core import literals, registry
 
 import mxnet as mx
 import numpy as np
@@ -50,7 +49,7 @@ def test_ordinary_spellings(name, parameter, meaning, spellings):
     wanted = function(x, **{parameter: meaning}).asnumpy()
     for spelling in spellings:
         params = {parameter: spelling}
-        assert getattr(bridge.operators[f"mxops_{name}"](**params), parameter) == meaning
+        assert getattr(registry.operators[f"mxops_{name}"](**params), parameter) == meaning
         np.testing.assert_array_equal(function(x, **params).asnumpy(), wanted)
         if not isinstance(spelling, range):
             bare = mx.nd.Custom(x, op_type=f"mxops_{name}", **params)
@@ -58,9 +57,9 @@ def test_ordinary_spellings(name, parameter, meaning, spellings):
 
 
 def test_spellings_of_order_and_margins():
-    assert bridge.operators["mxops_pixel_shuffle"](factor="2", order="crd").order == "CRD"
+    assert registry.operators["mxops_pixel_shuffle"](factor="2", order="crd").order == "CRD"
     for text in ("((0, 1), (2, 3))", "[[0,1],[2,3]]", "(0,1,2,3)", str(np.array([[0, 1], [2, 3]]))):
-        prop = bridge.operators["mxops_space_to_batch"](block="2", paddings=text)
+        prop = registry.operators["mxops_space_to_batch"](block="2", paddings=text)
         assert prop.paddings == ((0, 1), (2, 3))
 
 
@@ -93,7 +92,7 @@ def test_the_parser_reads_what_python_writes(value):
 @given(texts)
 @settings(max_examples=500)
 def test_any_text_is_parsed_or_refused(text):
-    for op_type, prop in bridge.operators.items():
+    for op_type, prop in registry.operators.items():
         for name in prop.parameter_kinds():
             required = {n: "2" for n in prop.parameter_kinds() if not hasattr(prop, n)}
             message = f"{op_type}: "

@@ -6,9 +6,10 @@ import runpy
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
+from mxops._core import Spec, registry
 from mxops._runtime import backend as backends
-from mxops._runtime import bridge
-from mxops._runtime.protocol import GRADIENT, OUTPUT
+from mxops._runtime import kernel_pass
+from mxops._runtime.passes import Node
 
 import numpy as np
 import pytest
@@ -16,27 +17,32 @@ import pytest
 from cases import TABLES
 from cases.table import LENGTHS
 from processes import ROOT, TESTS
+from samples import draw_inputs
 
 SANITIZE = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-O0"]
 
 
-def launch_lines():
+def launch_lines(instruction_set):
     for table in TABLES:
         lengths = [case for length in LENGTHS for case in table.of_length(length)]
         for case in (*table.cases, *lengths, *table.large, *table.empty):
-            prop = bridge.operators[table.op_type](**case.params)
+            prop = registry.operators[table.op_type](**case.params)
             for dtype in table.dtypes if prop.has_kernels else ():
-                shapes = (case.shape, prop.output_shape(case.shape))
-                before, after = (math.prod(shape) * np.dtype(dtype).itemsize for shape in shapes)
-                for number, launch in enumerate(prop.launches(case.shape, dtype)):
-                    reads = [
-                        after if r in (GRADIENT, OUTPUT) else before for r in launch.reads or ()
-                    ]
-                    sizes = [before if number else after, *reads]
-                    lists = (sizes, list(map(int, launch.integers)), launch.reals)
-                    numbers = " ".join(str(x) for each in lists for x in (len(each), *each))
-                    if sizes[0]:
-                        yield f"{launch.kernel} {dtype} {numbers}\n"
+                arrays = draw_inputs(np.random.default_rng(0), table, case, dtype)
+                node = Node(prop, prop.input_tensors([Spec(x.shape, x.dtype.name) for x in arrays]))
+                yield from lines_of(node, instruction_set)
+
+
+def lines_of(node, instruction_set):
+    sizes = [math.prod(x.shape) * np.dtype(x.dtype).itemsize for x in node.slots]
+    for backward in (False,) if node.prop.for_inference_only else (False, True):
+        for launch in kernel_pass.launches(node, backward=backward):
+            bound = kernel_pass.bind(launch, instruction_set, node)
+            written, read = ([sizes[slot] for slot in each] for each in (bound.writes, bound.reads))
+            lists = (written, read, bound.arguments, [bound.scratch_bytes])
+            numbers = " ".join(str(x) for each in lists for x in (len(each), *each))
+            if any(written):
+                yield f"{launch.kernel} {launch.dtype} {numbers}\n"
 
 
 def build(instruction_set, folder):
@@ -61,7 +67,7 @@ def build(instruction_set, folder):
 @pytest.mark.sanitizers
 @pytest.mark.parametrize("instruction_set", backends.instruction_sets())
 def test_kernels_stay_in_bounds(instruction_set, tmp_path):
-    lines = list(launch_lines())
+    lines = list(launch_lines(instruction_set))
     result = subprocess.run(
         [build(instruction_set, tmp_path)],
         input="".join(lines),

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import inspect
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
-import mxops
-from mxops._runtime import bridge
+from mxops._core import registry
 
 PAGE = Path(__file__).parent.parent / "docs" / "operators.md"
 MARK = "<!-- From here on, written by tools/reference.py. -->\n"
 
 
-def entry(name: str, prop: Any) -> str:
-    function = getattr(mxops, name)
+def entry(function: Any, prop: Any) -> str:
+    name = function.__name__
     parameters = inspect.signature(function).parameters.values()
     plain = [p.replace(annotation=p.empty) for p in parameters if p.name != "name"]
     kinds = prop.parameter_kinds()
@@ -27,8 +27,7 @@ def entry(name: str, prop: Any) -> str:
 
 
 def page() -> str:
-    ours = {k.removeprefix("mxops_"): v for k, v in bridge.operators.items() if "mxops_" in k}
-    entries = "".join(entry(name, ours[name]) for name in sorted(ours))
+    entries = "".join(starmap(entry, registry.public_functions().items()))
     return PAGE.read_text().partition(MARK)[0] + MARK + entries
 
 

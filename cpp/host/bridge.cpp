@@ -1,44 +1,24 @@
 #include "host/bridge.h"
 
 #include <algorithm>
-#include <cstdio>
 #include <cstring>
-#include <stdexcept>
 #include <string_view>
 
+#include "host/errors.h"
+#include "host/inference.h"
 #include "host/instance.h"
 #include "host/memo.h"
+#include "host/profiling.h"
 
 namespace mxops {
 namespace {
 
 Frontend frontend;
-std::atomic<const std::string*> backend;
-
-struct Inferred {
-  Shape input, output;
-};
-
-struct Accepted {};
+std::atomic<const std::string*> setting;
 
 // Each thread has its own, so there is no lock to contend for or to inherit across a fork.
-struct Answers {
-  Memo<Contract> contracts;
-  Memo<Inferred> shapes;
-  Memo<Accepted> types;
-  Memo<Plan> plans;
-};
-thread_local Answers answers;
-
-// MXNet reports a thrown error in its own words, and a returned one as "Check failed".
-void raise_if(const std::string& error) {
-  if (!error.empty()) throw std::runtime_error(error);
-}
-
-void append(std::string& key, const std::vector<int>& numbers) {
-  key += static_cast<char>(numbers.size());
-  key.append(reinterpret_cast<const char*>(numbers.data()), numbers.size() * sizeof(int));
-}
+thread_local Memo<Contract> contracts;
+thread_local Memo<Plan> plans;
 
 // A payload with the list of callbacks that MXNet calls on it. Callback 0 deletes it.
 template <class Payload, size_t Count>
@@ -78,12 +58,12 @@ using Node = Exposed<std::shared_ptr<const Contract>, kCustomOpPropBackwardInfer
 using Operator = Exposed<Instance, kCustomOpBackward + 1>;
 
 // Without the host patch, and for the nd formulas, MXNet calls this on a thread of its own. It
-// hands over the arrays, in slot order, and would die of an exception.
+// hands over the arrays, in slot order.
 template <bool Backward>
 int run_queued(int count, void** arrays, int* /*tags*/, const int* requests, int /*is_train*/,
                void* self) {
   Instance& instance = Operator::from(self);
-  Instance::Slots slots{};
+  Slots slots{};
   if (Backward) {
     for (const int slot : instance.contract().dependencies) slots[slot] = arrays[slot];
     const int first_target = instance.output_slot() + 1;
@@ -91,21 +71,16 @@ int run_queued(int count, void** arrays, int* /*tags*/, const int* requests, int
   } else {
     std::copy_n(arrays, count, slots.begin() + kFirstInputSlot);
   }
-  int succeeded = 1;
-  try {
-    instance.run(Backward, slots, requests);
-  } catch (const std::exception& error) {
-    std::fprintf(stderr, "%s\n", error.what());
-    succeeded = 0;
-  }
-  std::for_each(arrays, arrays + count, MXNDArrayFree);
-  return succeeded;
+  const auto release = [count](void** all) { std::for_each(all, all + count, MXNDArrayFree); };
+  const std::unique_ptr<void*, decltype(release)> owned(arrays, release);
+  instance.run(Backward, slots, requests);
+  return 1;
 }
 
 void run_inline(const MXCallbackList* list, bool backward, const NDArrayHandle* inputs,
-                const NDArrayHandle* outputs, const int* requests) {
+                const NDArrayHandle* outputs, const int* requests, bool profiled) {
   Instance& instance = *Operator::find(list);
-  Instance::Slots slots{};
+  Slots slots{};
   if (backward) {
     for (const int slot : instance.contract().dependencies) slots[slot] = *inputs++;
     std::copy_n(outputs, instance.input_count(), slots.begin() + instance.output_slot() + 1);
@@ -113,6 +88,8 @@ void run_inline(const MXCallbackList* list, bool backward, const NDArrayHandle* 
     std::copy_n(inputs, instance.input_count(), slots.begin() + kFirstInputSlot);
     slots[instance.output_slot()] = outputs[0];
   }
+  std::optional<ProfiledSpan> span;
+  if (profiled) span.emplace((backward ? "_backward_" : "") + instance.contract().op_type);
   instance.run(backward, slots, requests);
 }
 
@@ -137,50 +114,21 @@ int list_outputs(char*** list, void* /*self*/) {
 
 int list_auxiliary_states(char*** list, void* /*self*/) { return give_names(list, {}); }
 
+// Only without the host patch.
 int infer_shape(int count, int* ranks, int** extents, void* self) {
-  const Contract& contract = *Node::from(self);
-  const int inputs = count - 1;
-  std::vector<Shape> shapes;
-  std::string key = contract.key;
-  for (int i = 0; i < inputs; ++i) {
-    if (ranks[i] < 0) continue;
-    append(key, shapes.emplace_back(extents[i], extents[i] + ranks[i]));
-  }
-  if (shapes.empty()) {
-    // This interface can't say "unknown". Outside NumPy mode, MXNet reads rank 0 that way.
-    std::fill_n(ranks, count, 0);
-    return 1;
-  }
-  thread_local Inferred reply;
-  reply = *answers.shapes.get(key, [&] {
-    Inferred inferred;
-    raise_if(frontend.infer_shape(contract, shapes, inferred.input, inferred.output));
-    return inferred;
-  });
-  int numpy_shapes = 0;
-  MXIsNumpyShape(&numpy_shapes);
-  if (reply.output.empty() && numpy_shapes == 0) reply.output = {1};
-  for (int i = 0; i < count; ++i) {
-    Shape& shape = i < inputs ? reply.input : reply.output;
-    ranks[i] = static_cast<int>(shape.size());
-    extents[i] = shape.data();
-  }
+  ranks[count - 1] = -1;
+  infer_shapes(frontend, *Node::from(self), count, ranks, extents);
+  // This interface can't say "unknown". Outside NumPy mode, MXNet reads rank 0 that way.
+  std::replace(ranks, ranks + count, -1, 0);
   return 1;
 }
 
-// All arrays of a node have one type, so any that is known settles the others.
+void infer_all_shapes(const MXCallbackList* list, int count, int* ranks, int** extents) {
+  infer_shapes(frontend, **Node::find(list), count, ranks, extents);
+}
+
 int infer_type(int count, int* dtypes, void* self) {
-  const Contract& contract = *Node::from(self);
-  std::vector<int> known;
-  std::copy_if(dtypes, dtypes + count, std::back_inserter(known), [](int t) { return t >= 0; });
-  if (known.empty()) return 1;
-  std::string key = contract.key;
-  append(key, known);
-  answers.types.get(key, [&] {
-    raise_if(frontend.check_types(contract, known));
-    return Accepted{};
-  });
-  std::fill_n(dtypes, count, known[0]);
+  infer_dtypes(frontend, *Node::from(self), count, dtypes);
   return 1;
 }
 
@@ -206,19 +154,21 @@ int declare_dependencies(const int* /*gradients*/, const int* /*inputs*/, const 
 }
 
 // NOLINTBEGIN(misc-const-correctness): MXNet fixes these signatures
-int create_operator(const char* device, int /*inputs*/, unsigned** extents, const int* ranks,
+int create_operator(const char* device, int count, unsigned** extents, const int* ranks,
                     const int* dtypes, MXCallbackList* list, void* self) {
   const std::shared_ptr<const Contract>& contract = Node::from(self);
   const bool on_cpu = std::strncmp(device, "cpu", 3) == 0;
-  const Shape shape(extents[0], extents[0] + ranks[0]);
   std::string key = contract->key;
-  append(key, shape);
-  append(key, {dtypes[0], static_cast<int>(on_cpu)});
-  auto plan = answers.plans.get(key, [&] {
+  key += static_cast<char>(on_cpu);
+  append(key, dtypes, count);
+  for (int i = 0; i < count; ++i) append(key, reinterpret_cast<int*>(extents[i]), ranks[i]);
+  auto plan = plans.get(key, [&] {
+    std::vector<Spec> inputs(count);
+    for (int i = 0; i < count; ++i) {
+      inputs[i] = {true, Shape(extents[i], extents[i] + ranks[i]), dtypes[i]};
+    }
     Plan fresh;
-    fresh.input_shape = shape;
-    fresh.dtype = dtypes[0];
-    raise_if(frontend.plan(*contract, on_cpu, fresh));
+    raise_if(frontend.plan(*contract, inputs, on_cpu, fresh));
     return fresh;
   });
   Operator::fill(list, Instance(&frontend, contract, std::move(plan)), run_queued<false>,
@@ -239,16 +189,17 @@ int create_node(const char* op_type, int count, const char** names, const char**
                               infer_storage, infer_backward_storage);
   std::string key;
   const auto add = [&key](const char* text) { key.append(text, std::strlen(text) + 1); };
-  add(backend.load()->c_str());
+  add(setting.load()->c_str());
   add(op_type);
   for (int i = 0; i < count; ++i) {
     if (is_host_attribute(names[i])) continue;
     add(names[i]);
     add(values[i]);
   }
-  contract = answers.contracts.get(key, [&] {
+  contract = contracts.get(key, [&] {
     Contract fresh;
     fresh.key = key;
+    fresh.op_type = op_type;
     raise_if(frontend.describe(fresh));
     return fresh;
   });
@@ -259,7 +210,7 @@ int create_node(const char* op_type, int count, const char** names, const char**
 NodeTraits traits(const MXCallbackList* list) {
   const auto* contract = Node::find(list);
   if (contract == nullptr) return {};
-  return {true, (*contract)->compiled, (*contract)->keeps_shape};
+  return {true, (*contract)->compiled};
 }
 
 bool is_compiled(const MXCallbackList* list) {
@@ -271,16 +222,16 @@ bool is_compiled(const MXCallbackList* list) {
 
 void connect_frontend(const Frontend& new_frontend) { frontend = new_frontend; }
 
-void select_backend(const std::string& name) {
+void select_setting(const std::string& name) {
   // Another thread may still be reading the last name, so none is ever freed.
   static std::unordered_map<std::string, std::string> names;
-  backend = &names.emplace(name, name).first->second;
+  setting = &names.emplace(name, name).first->second;
 }
 
 int register_op_type(const char* op_type) { return MXCustomOpRegister(op_type, create_node); }
 
 const Hooks* patch_hooks() {
-  static const Hooks kHooks{traits, is_compiled, run_inline};
+  static const Hooks kHooks{traits, infer_all_shapes, is_compiled, run_inline};
   return &kHooks;
 }
 

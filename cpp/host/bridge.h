@@ -2,6 +2,7 @@
 // It holds no Python object, so MXNet may create, run and delete operators without the GIL.
 #pragma once
 
+#include "host/cached_graph.h"
 #include "host/hooks.h"
 #include "host/plan.h"
 
@@ -9,8 +10,9 @@ namespace mxops {
 
 void connect_frontend(const Frontend& frontend);
 
-// Nodes that are created from now on use this backend. Those that exist keep theirs.
-void select_backend(const std::string& name);
+// Text that begins the key of each node that is created from now on, and that Python reads back.
+// So a node keeps the backend and the definition that it was created with.
+void select_setting(const std::string& name);
 
 // Returns MXNet's status code.
 int register_op_type(const char* op_type);

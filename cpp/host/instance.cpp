@@ -5,7 +5,9 @@
 
 #include <algorithm>
 #include <numeric>
-#include <stdexcept>
+
+#include "host/cached_graph.h"
+#include "host/errors.h"
 
 namespace mxops {
 namespace {
@@ -19,8 +21,15 @@ constexpr int64_t kCacheBytes = 32 << 20;
 
 std::atomic<int> thread_limit{1};
 
-void check_call(int status) {
-  if (status != 0) throw std::runtime_error(MXGetLastError());
+// It only grows, so a warm call allocates nothing.
+void* scratch_memory(int64_t bytes) {
+  struct alignas(kScratchAlignment) Line {
+    std::array<char, kScratchAlignment> bytes;
+  };
+  thread_local std::vector<Line> lines;
+  const size_t needed = (bytes + kScratchAlignment - 1) / kScratchAlignment;
+  if (lines.size() < needed) lines = std::vector<Line>(needed);
+  return lines.data();
 }
 
 }  // namespace
@@ -39,10 +48,6 @@ Instance::Instance(const Frontend* frontend, std::shared_ptr<const Contract> con
   if (contract_->draws_noise) noise_.emplace();
 }
 
-int64_t Instance::size_of(int slot) const {
-  return slot == kGradientSlot || slot == output_slot() ? plan_->output_size : plan_->input_size;
-}
-
 // Inference has seen the inputs, but not every gradient that a user can hand to backward().
 void Instance::check(int slot, NDArrayHandle array) const {
   int dtype = -1;
@@ -52,64 +57,84 @@ void Instance::check(int slot, NDArrayHandle array) const {
   check_call(MXNDArrayGetShapeEx(array, &rank, &extents));
   const int64_t size =
       std::accumulate(extents, extents + std::max(rank, 0), int64_t{1}, std::multiplies<>());
-  if (dtype != plan_->dtype || size != size_of(slot)) {
-    const char* op_type = contract_->key.c_str() + contract_->key.find('\0') + 1;
-    throw std::runtime_error(std::string(op_type) + ": got an array of " + std::to_string(size) +
-                             " elements where " + std::to_string(size_of(slot)) +
-                             " of the input's dtype were expected");
+  const Layout& wanted = plan_->layouts[slot];
+  if (dtype != wanted.dtype) {
+    raise_if(contract_->op_type + ": a gradient must have the dtype of the array that it is for");
+  }
+  if (size != wanted.size) {
+    raise_if(contract_->op_type + ": got an array of " + std::to_string(size) + " elements where " +
+             std::to_string(wanted.size) + " were expected");
   }
 }
 
 Instance::Buffer Instance::buffer(const Slots& slots, int slot) const {
+  if (slots[slot] == nullptr) return {};
   void* data = nullptr;
   check_call(MXNDArrayGetData(slots[slot], &data));
-  return {static_cast<char*>(data), size_of(slot) * plan_->item_bytes};
+  return {static_cast<char*>(data), plan_->layouts[slot].bytes};
 }
 
-void Instance::launch(const Launch& launch, const Slots& slots, int target, bool add,
+void Instance::launch(const Launch& launch, const Slots& slots, const Adds& adds,
                       uint64_t seed) const {
-  const Buffer output = buffer(slots, target);
-  Call call{{}, output.data, launch.integers.data(), launch.reals.data(), seed, kernel_threads(),
-            add};
-  std::array<std::vector<char>, kMaxReads> copies;
-  int64_t touched = output.bytes;
+  Call call;
+  std::array<Buffer, kMaxInputs> outputs;
+  int64_t touched = 0;
+  for (size_t i = 0; i < launch.writes.size(); ++i) {
+    outputs[i] = buffer(slots, launch.writes[i]);
+    call.outputs[i] = {outputs[i].data, adds[launch.writes[i]]};
+    touched += outputs[i].bytes;
+  }
+  if (touched == 0) return;
+
+  std::vector<std::vector<char>> copies;
   for (size_t i = 0; i < launch.reads.size(); ++i) {
     const Buffer input = buffer(slots, launch.reads[i]);
-    const bool in_place = launch.elementwise && input.data == output.data;
     call.inputs[i] = input.data;
-    if (in_place) continue;
+    const Buffer& first = outputs[0];
+    const bool is_output = input.data == first.data && input.bytes == first.bytes;
+    if (launch.elementwise && launch.writes.size() == 1 && is_output) continue;
     touched += input.bytes;
     // `out=` can name the input, or a slice of it.
-    if (input.data < output.data + output.bytes && output.data < input.data + input.bytes) {
-      copies[i].assign(input.data, input.data + input.bytes);
-      call.inputs[i] = copies[i].data();
+    if (std::any_of(outputs.begin(), outputs.begin() + launch.writes.size(),
+                    [&](const Buffer& output) { return output.overlaps(input); })) {
+      call.inputs[i] = copies.emplace_back(input.data, input.data + input.bytes).data();
     }
   }
+  call.arguments = launch.arguments.data();
+  if (launch.scratch_bytes > 0) call.scratch = scratch_memory(launch.scratch_bytes);
+  call.seed = seed;
+  call.threads = kernel_threads();
   call.exceeds_cache = touched > kCacheBytes;
   launch.kernel(call);
 }
 
-void Instance::run(bool backward, Slots slots, const int* requests) {
+void Instance::run(bool backward, Slots& slots, const int* requests) {
+  const Pass& pass = backward ? plan_->backward : plan_->forward;
   const int first_target = backward ? output_slot() + 1 : output_slot();
-  const int targets = backward ? input_count() : 1;
-  if (size_of(first_target) == 0) return;
-  for (int i = 0; i < targets; ++i) {
-    if (requests[i] == kRequestNothing) slots[first_target + i] = nullptr;
+  const int end = first_target + (backward ? input_count() : 1);
+  Adds adds{};
+  bool is_wanted = false;
+  for (int slot = first_target; slot < end; ++slot) {
+    const int request = requests[slot - first_target];
+    if (request == kRequestNothing || plan_->layouts[slot].size == 0) slots[slot] = nullptr;
+    adds[slot] = request == kRequestAdd;
+    is_wanted |= slots[slot] != nullptr;
   }
-  for (int slot = 0; slot < kSlots; ++slot) {
+  if (!is_wanted) return;
+  raise_if(pass.refusal);
+  for (int slot = 0; slot < end; ++slot) {
     if (slots[slot] != nullptr) check(slot, slots[slot]);
   }
-  const uint64_t seed = noise_ && backward ? noise_->next_seed() : 0;
-  if (!compiled()) {
-    const auto error =
-        frontend_->compute(*contract_, *plan_, backward, slots.data(), requests, seed);
-    if (!error.empty()) throw std::runtime_error(error);
-    return;
+  if (contract_->observes) {
+    NDArrayHandle arriving = slots[backward ? kGradientSlot : kFirstInputSlot];
+    raise_if(frontend_->observe(*contract_, backward, arriving));
   }
-  for (int i = 0; i < targets; ++i) {
-    if (slots[first_target + i] == nullptr) continue;
-    const Launch& pass = plan_->launches[backward ? 1 + i : 0];
-    launch(pass, slots, first_target + i, requests[i] == kRequestAdd, seed);
+  const uint64_t seed = noise_ && backward ? noise_->next_seed() : 0;
+  try {
+    if (pass.graph) pass.graph->run(slots, adds, seed);
+    for (const Launch& each : pass.launches) launch(each, slots, adds, seed);
+  } catch (const std::bad_alloc&) {
+    raise_if(contract_->op_type + ": out of memory");
   }
 }
 

@@ -19,29 +19,32 @@ void follow_host_threads(int limit);
 
 class Instance {
  public:
-  using Slots = std::array<NDArrayHandle, kSlots>;
-
   Instance(const Frontend* frontend, std::shared_ptr<const Contract> contract,
            std::shared_ptr<const Plan> plan);
 
-  [[nodiscard]] bool compiled() const { return !plan_->launches.empty(); }
+  [[nodiscard]] bool compiled() const { return plan_->compiled; }
   [[nodiscard]] const Contract& contract() const { return *contract_; }
   [[nodiscard]] int input_count() const { return static_cast<int>(contract_->arguments.size()); }
   [[nodiscard]] int output_slot() const { return kFirstInputSlot + input_count(); }
 
   // Slots that the pass doesn't use are null. There is one request for each array it writes.
-  void run(bool backward, Slots slots, const int* requests);
+  void run(bool backward, Slots& slots, const int* requests);
 
  private:
+  using Adds = std::array<bool, kSlots>;
+
   struct Buffer {
     char* data = nullptr;
     int64_t bytes = 0;
+
+    [[nodiscard]] bool overlaps(const Buffer& other) const {
+      return data < other.data + other.bytes && other.data < data + bytes;
+    }
   };
 
-  [[nodiscard]] int64_t size_of(int slot) const;
   void check(int slot, NDArrayHandle array) const;
   [[nodiscard]] Buffer buffer(const Slots& slots, int slot) const;
-  void launch(const Launch& launch, const Slots& slots, int target, bool add, uint64_t seed) const;
+  void launch(const Launch& launch, const Slots& slots, const Adds& adds, uint64_t seed) const;
 
   const Frontend* frontend_;
   std::shared_ptr<const Contract> contract_;

@@ -1,8 +1,9 @@
 // Seeds for operators that draw noise.
 //
 // MXNet's generators belong to the thread that pushes an operator and are out of a Custom
-// operator's reach. So a seed is derived from the user's seed, the order in which the operator was
-// created, and its number of draws. None of these depends on how the engine schedules its work.
+// operator's reach. So a seed is derived from the user's seed, the operator's identity and its
+// number of draws. The identity is the seed that the user last chose before it was created, and
+// its place among those created since. None of these depends on how the engine schedules its work.
 #pragma once
 
 #include <atomic>
@@ -13,9 +14,9 @@ namespace mxops {
 class NoiseStream {
  public:
   // Starts all streams afresh, those that exist already included.
-  static void reseed(uint64_t seed) {
+  static void reseed(uint64_t seed, bool chosen_by_user) {
     user_seed_ = seed;
-    created_ = 0;
+    if (chosen_by_user) next_identity_ = scramble(seed);
     ++seedings_;
   }
 
@@ -25,7 +26,7 @@ class NoiseStream {
       seeding_ = seedings_;
       draws_ = 0;
     }
-    return scramble(scramble(scramble(user_seed_) + ordinal_) + draws_++);
+    return scramble(scramble(scramble(user_seed_) + identity_) + draws_++);
   }
 
  private:
@@ -37,9 +38,9 @@ class NoiseStream {
     return bits ^ bits >> 31;
   }
 
-  static inline std::atomic<uint64_t> user_seed_{0}, created_{0}, seedings_{0};
+  static inline std::atomic<uint64_t> user_seed_{0}, next_identity_{0}, seedings_{0};
 
-  uint64_t ordinal_ = created_++;
+  uint64_t identity_ = next_identity_++;
   uint64_t seeding_ = 0;
   uint64_t draws_ = 0;
 };

@@ -8,6 +8,8 @@
 #include <nnvm/op.h>
 
 #include <array>
+#include <mutex>
+#include <utility>
 
 #include "host/hooks.h"
 #include "kernels/call.h"
@@ -28,6 +30,9 @@ struct CustomParam {  // NOLINT(misc-use-internal-linkage)
 // A private method, which does nothing unless the memory is in a blocked layout.
 void reorder_to_plain(void* chunk) asm("_ZN5mxnet7NDArray5Chunk15Reorder2DefaultEv");
 
+// Profiler::Get. No header declares the class.
+void* get_profiler(void* owner) asm("_ZN5mxnet8profiler8Profiler3GetEPSt10shared_ptrIS1_E");
+
 namespace mxops {
 namespace {
 
@@ -40,7 +45,9 @@ using InferShape = bool (*)(const nnvm::NodeAttrs&, mxnet::ShapeVector*, mxnet::
 
 const Hooks* hooks = nullptr;
 bool kernels_are_synchronous = false;
-std::array<Compute, 2> stock_compute{};  // Forward and backward.
+Compute stock_forward = nullptr;
+Compute stock_backward = nullptr;
+Compute stock_function_backward = nullptr;
 InferShape stock_infer_shape = nullptr;
 
 // NDArray's inline methods depend on the build's flags, so arrays go through the C interface.
@@ -79,54 +86,84 @@ void make_plain(const Arrays& outputs, const Requests& requests) {
   }
 }
 
-template <bool Backward>
-void compute(const mxnet::OpStatePtr& state, const mxnet::OpContext& context, const Arrays& inputs,
-             const Requests& requests, const Arrays& outputs) {
+// For an operator that goes through the queue of MXNet's Custom threads.
+template <const Compute& Stock>
+void compute_queued(const mxnet::OpStatePtr& state, const mxnet::OpContext& context,
+                    const Arrays& inputs, const Requests& requests, const Arrays& outputs) {
   make_plain(outputs, requests);
-  const MXCallbackList* callbacks = state.get_state<CustomParam>().callbacks.get();
-  if (hooks->is_compiled(callbacks)) {
-    std::array<NDArrayHandle, kMaxReads> read{};
-    std::array<NDArrayHandle, kMaxInputs> written{};
-    std::transform(inputs.begin(), inputs.end(), read.begin(), handle);
-    std::transform(outputs.begin(), outputs.end(), written.begin(), handle);
-    hooks->run(callbacks, Backward, read.data(), written.data(),
-               reinterpret_cast<const int*>(requests.data()));
-    if (!kernels_are_synchronous) context.async_on_complete();
-    return;
-  }
   auto kept = std::make_unique<KeptInputs>(inputs, context.async_on_complete);
   mxnet::OpContext keeping = context;
   keeping.async_on_complete = mxnet::Engine::Get()->CreateCallback(KeptInputs::release, kept.get());
-  stock_compute[Backward](state, keeping, inputs, requests, outputs);
+  Stock(state, keeping, inputs, requests, outputs);
   std::ignore = kept.release();  // Now the callback's.
 }
 
-NodeTraits traits(const nnvm::NodeAttrs& node) {
+bool profiler_is_running() {
+  struct Profiler {
+    void* virtual_table;
+    std::recursive_mutex mutex;
+    volatile int state;
+  };
+  static const auto* profiler = static_cast<const Profiler*>(get_profiler(nullptr));
+  return profiler->state != 0;
+}
+
+template <bool Backward, const Compute& Stock>
+void compute(const mxnet::OpStatePtr& state, const mxnet::OpContext& context, const Arrays& inputs,
+             const Requests& requests, const Arrays& outputs) {
+  const MXCallbackList* callbacks = state.get_state<CustomParam>().callbacks.get();
+  if (!hooks->is_compiled(callbacks)) {
+    compute_queued<Stock>(state, context, inputs, requests, outputs);
+    return;
+  }
+  make_plain(outputs, requests);
+  std::array<NDArrayHandle, kMaxReads> read{};
+  std::array<NDArrayHandle, kMaxInputs> written{};
+  std::transform(inputs.begin(), inputs.end(), read.begin(), handle);
+  std::transform(outputs.begin(), outputs.end(), written.begin(), handle);
+  hooks->run(callbacks, Backward, read.data(), written.data(),
+             reinterpret_cast<const int*>(requests.data()), profiler_is_running());
+  if (!kernels_are_synchronous) context.async_on_complete();
+}
+
+const MXCallbackList* callbacks_of(const nnvm::NodeAttrs& node) {
   // `parsed` follows an unordered_map, which was a word shorter in GCC 4.8.
   constexpr size_t kOldMapBytes = 48;
   const auto* parsed = reinterpret_cast<const char*>(&node.dict) + kOldMapBytes;
-  const auto& parameters = nnvm::get<CustomParam>(*reinterpret_cast<const dmlc::any*>(parsed));
-  return hooks->traits(parameters.callbacks.get());
+  return nnvm::get<CustomParam>(*reinterpret_cast<const dmlc::any*>(parsed)).callbacks.get();
 }
 
 mxnet::ExecType execution_type(const nnvm::NodeAttrs& node) {
-  return traits(node).compiled ? mxnet::ExecType::kSync : mxnet::ExecType::kAsync;
+  const bool compiled = hooks->traits(callbacks_of(node)).compiled;
+  return compiled ? mxnet::ExecType::kSync : mxnet::ExecType::kAsync;
 }
 
 // Stock inference takes an unknown rank for a scalar, and never looks at the output.
 bool infer_shape(const nnvm::NodeAttrs& node, mxnet::ShapeVector* inputs,
                  mxnet::ShapeVector* outputs) {
-  const NodeTraits known = traits(node);
-  if (!known.ours) return stock_infer_shape(node, inputs, outputs);
-  mxnet::TShape& input = inputs->front();
-  const mxnet::TShape& output = outputs->front();
-  if (known.keeps_shape && input.ndim() < 0) input = output;
-  for (int i = 0; known.keeps_shape && input.ndim() == output.ndim() && i < input.ndim(); ++i) {
-    if (input[i] < 0) input[i] = output[i];
+  const MXCallbackList* callbacks = callbacks_of(node);
+  if (!hooks->traits(callbacks).ours) return stock_infer_shape(node, inputs, outputs);
+  const size_t count = inputs->size() + 1;
+  const auto shape = [&](size_t i) -> mxnet::TShape& {
+    return i < inputs->size() ? (*inputs)[i] : outputs->front();
+  };
+  std::vector<int> given;
+  for (size_t i = 0; i < count; ++i) {
+    if (shape(i).ndim() > 0) given.insert(given.end(), shape(i).begin(), shape(i).end());
   }
-  const auto has_rank = [](const mxnet::TShape& shape) { return shape.ndim() >= 0; };
-  return std::any_of(inputs->begin(), inputs->end(), has_rank) &&
-         stock_infer_shape(node, inputs, outputs);
+  std::array<int, kMaxInputs + 1> ranks{};
+  std::array<int*, kMaxInputs + 1> extents{};
+  int* next = given.data();
+  for (size_t i = 0; i < count; ++i) {
+    ranks[i] = shape(i).ndim();
+    extents[i] = std::exchange(next, next + std::max(ranks[i], 0));
+  }
+  hooks->infer_shapes(callbacks, static_cast<int>(count), ranks.data(), extents.data());
+  for (size_t i = 0; i < count; ++i) {
+    if (ranks[i] >= 0) shape(i) = mxnet::TShape(extents[i], extents[i] + ranks[i]);
+  }
+  // An unknown extent may be an empty one. It passes, so that the plan can say what is wrong.
+  return std::all_of(ranks.begin(), ranks.end(), [](int rank) { return rank >= 0; });
 }
 
 template <class Entry>
@@ -149,16 +186,20 @@ extern "C" [[gnu::visibility("default")]] bool mxops_install_patch(const mxops::
   if (hooks != nullptr) return true;
   Compute* forward = compute_entry("Custom");
   Compute* backward = compute_entry("_backward_Custom");
+  Compute* function_backward = compute_entry("_backward_CustomFunction");
   auto* shapes = entry<mxnet::FInferShape>("Custom", "FInferShape").target<InferShape>();
-  if (forward == nullptr || backward == nullptr || shapes == nullptr) return false;
+  if (forward == nullptr || backward == nullptr || function_backward == nullptr ||
+      shapes == nullptr) {
+    return false;
+  }
 
   hooks = bridge;
   kernels_are_synchronous = synchronous;
-  stock_compute = {*forward, *backward};
-  stock_infer_shape = *shapes;
-  *forward = compute<false>;
-  *backward = compute<true>;
-  *shapes = infer_shape;
+  stock_forward = std::exchange(*forward, compute<false, stock_forward>);
+  stock_backward = std::exchange(*backward, compute<true, stock_backward>);
+  stock_function_backward =
+      std::exchange(*function_backward, compute_queued<stock_function_backward>);
+  stock_infer_shape = std::exchange(*shapes, infer_shape);
   if (synchronous) {
     entry<mxnet::FExecType>("Custom", "FExecType") = execution_type;
     entry<mxnet::FExecType>("_backward_Custom", "FExecType") = execution_type;

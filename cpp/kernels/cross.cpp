@@ -1,5 +1,4 @@
-// The cross product, which is also its own gradient. integers: the extents before and after the
-// axis of length 3.
+// The cross product, which is also its own gradient. The arrays have shape (outer, 3, inner).
 #include "kernels/elementwise.h"
 #include "kernels/interleaved.h"
 #include "kernels/registry.h"
@@ -12,11 +11,9 @@ std::array<V, 3> product(const std::array<V, 3>& a, const std::array<V, 3>& b) {
   return {a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]};
 }
 
-template <class S>
-void cross(const Call& call) {
+MXOPS_KERNEL(cross, Floats, int64_t outer, int64_t inner) {
   using C = Compute<S>;
-  const int64_t inner = call.integers[1];
-  const int64_t vectors = call.integers[0] * inner;
+  const int64_t vectors = outer * inner;
   const S* a = call.input<S>(0);
   const S* b = call.input<S>(1);
   const Output<S> output(call, inner == 1 ? kElementGrain : inner);
@@ -28,9 +25,9 @@ void cross(const Call& call) {
     });
   };
   const auto planar = [=](int64_t begin, int64_t end) {
-    for (int64_t outer = begin / inner; begin < end; ++outer) {
-      const int64_t stop = std::min(end, (outer + 1) * inner);
-      for_each_vector<C>(begin + 2 * outer * inner, stop + 2 * outer * inner, [&](auto i, int n) {
+    for (int64_t row = begin / inner; begin < end; ++row) {
+      const int64_t stop = std::min(end, (row + 1) * inner);
+      for_each_vector<C>(begin + 2 * row * inner, stop + 2 * row * inner, [&](auto i, int n) {
         const auto read = [&](const S* x) {
           return std::array{load<C>(x + i, n), load<C>(x + i + inner, n),
                             load<C>(x + i + 2 * inner, n)};
@@ -49,7 +46,6 @@ void cross(const Call& call) {
     parallel_for(vectors, kElementGrain, threads, planar);
   }
 }
-MXOPS_KERNEL(cross, Floats);
 
 }  // namespace
 }  // namespace mxops

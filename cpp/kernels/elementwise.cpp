@@ -7,69 +7,37 @@
 namespace mxops {
 namespace {
 
-template <class S>
-void copy(const Call& call) {
-  map_unary<S>(call, [](auto x) { return x; });
-}
-MXOPS_KERNEL(copy, Numbers);
-
-// reals: the value.
-template <class S>
-void fill(const Call& call) {
-  const auto value = static_cast<Compute<S>>(call.reals[0]);
-  map_elements<S>(call, [=] { return splat(value); });
-}
-MXOPS_KERNEL(fill, Numbers);
-
-template <class S>
-void tanh_forward(const Call& call) {
-  map_unary<S>(call, [](auto x) { return tanh(x); });
-}
-MXOPS_KERNEL(tanh_forward, Floats);
-
-template <class S>
-void tanh_backward(const Call& call) {
-  map_binary<S>(call, [](auto g, auto y) { return g * tanh_slope(y); });
-}
-MXOPS_KERNEL(tanh_backward, Floats);
-
-// The bounds of an integer type follow the size in `integers`, since a double would round them.
-template <class S>
-Compute<S> bound(const Call& call, int side) {
-  if constexpr (std::is_integral_v<S>) {
-    return static_cast<Compute<S>>(call.integers[1 + side]);
-  } else {
-    return static_cast<Compute<S>>(call.reals[side]);
-  }
+MXOPS_KERNEL(copy, Numbers, int64_t size) {
+  map_unary<S>(call, size, [](auto x) { return x; });
 }
 
-template <class S>
-void clip_forward(const Call& call) {
-  const auto low = bound<S>(call, 0);
-  const auto high = bound<S>(call, 1);
-  map_unary<S>(call, [=](auto x) { return clamp(x, low, high); });
+MXOPS_KERNEL(fill, Numbers, int64_t size, Compute<S> value) {
+  map_elements<S>(call, size, [=] { return splat(value); });
 }
-MXOPS_KERNEL(clip_forward, Numbers);
 
-template <class S>
-void clip_backward(const Call& call) {
-  const auto low = bound<S>(call, 0);
-  const auto high = bound<S>(call, 1);
-  map_binary<S>(call, [=](auto g, auto x) { return clamp(x, low, high) == x ? g : 0; });
+MXOPS_KERNEL(tanh_forward, Floats, int64_t size) {
+  map_unary<S>(call, size, [](auto x) { return tanh(x); });
 }
-MXOPS_KERNEL(clip_backward, Numbers);
 
-template <class S>
-void round_even(const Call& call) {
-  map_unary<S>(call, [](auto x) { return round_ties_even(x); });
+MXOPS_KERNEL(tanh_backward, Floats, int64_t size) {
+  map_binary<S>(call, size, [](auto g, auto y) { return g * tanh_slope(y); });
 }
-MXOPS_KERNEL(round_even, Floats);
 
-template <class S>
-void round_away(const Call& call) {
-  map_unary<S>(call, [](auto x) { return round_ties_away(x); });
+MXOPS_KERNEL(clip_forward, Numbers, int64_t size, Compute<S> low, Compute<S> high) {
+  map_unary<S>(call, size, [=](auto x) { return clamp(x, low, high); });
 }
-MXOPS_KERNEL(round_away, Floats);
+
+MXOPS_KERNEL(clip_backward, Numbers, int64_t size, Compute<S> low, Compute<S> high) {
+  map_binary<S>(call, size, [=](auto g, auto x) { return clamp(x, low, high) == x ? g : 0; });
+}
+
+MXOPS_KERNEL(round_even, Floats, int64_t size) {
+  map_unary<S>(call, size, [](auto x) { return round_ties_even(x); });
+}
+
+MXOPS_KERNEL(round_away, Floats, int64_t size) {
+  map_unary<S>(call, size, [](auto x) { return round_ties_away(x); });
+}
 
 }  // namespace
 }  // namespace mxops

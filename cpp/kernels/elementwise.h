@@ -1,4 +1,4 @@
-// The loop of all elementwise kernels. integers[0] is the number of elements.
+// The loop of all elementwise kernels.
 #pragma once
 
 #include "kernels/output.h"
@@ -11,9 +11,8 @@ constexpr int64_t kElementGrain = 64;
 
 // output = f(inputs...), on vectors of Compute<S>.
 template <class S, class F, class... Input>
-void map_elements(const Call& call, F f, const Input*... inputs) {
+void map_elements(const Call& call, int64_t size, F f, const Input*... inputs) {
   using C = Compute<S>;
-  const int64_t size = call.integers[0];
   const Output<S> output(call, kElementGrain);
   parallel_for(size, kElementGrain, threads_for(size, call.threads), [=](auto begin, auto end) {
     for_each_vector<C>(begin, end, [&](int64_t i, int count) {
@@ -26,14 +25,14 @@ void map_elements(const Call& call, F f, const Input*... inputs) {
 
 // output = f(x)
 template <class S, class F>
-void map_unary(const Call& call, F f) {
-  map_elements<S>(call, f, call.input<S>(0));
+void map_unary(const Call& call, int64_t size, F f) {
+  map_elements<S>(call, size, f, call.input<S>(0));
 }
 
 // output = f(gradient, saved)
 template <class S, class F>
-void map_binary(const Call& call, F f) {
-  map_elements<S>(call, f, call.input<S>(0), call.input<S>(1));
+void map_binary(const Call& call, int64_t size, F f) {
+  map_elements<S>(call, size, f, call.input<S>(0), call.input<S>(1));
 }
 
 }  // namespace mxops

@@ -1,4 +1,4 @@
-// L1 and L2 norms. integers: a Grouping.
+// L1 and L2 norms.
 #include "kernels/reduce.h"
 #include "kernels/registry.h"
 #include "simd/math.h"
@@ -31,20 +31,16 @@ Length<Slice> length(const Slice& slice, const S* x) {
   return {per_group<double>(slice, [&](int j) { return std::sqrt(squares[j]); }), scale};
 }
 
-template <class S>
-void l1_forward(const Call& call) {
+MXOPS_KERNEL(l1_forward, Floats, const Grouping& grouping) {
   const S* x = call.input<S>(0);
   const Output<S> output(call, 1);
-  for_each_slice(Grouping(call.integers), call.threads, [=](const auto& slice) {
+  for_each_slice(grouping, call.threads, [=](const auto& slice) {
     put_groups(slice, output, fold<double>(slice, SumOf<S>{}, [](auto v) { return abs(v); }, x));
   });
 }
-MXOPS_KERNEL(l1_forward, Floats);
 
-template <class S>
-void l1_backward(const Call& call) {
+MXOPS_KERNEL(l1_backward, Floats, const Grouping& grouping) {
   using C = Compute<S>;
-  const Grouping grouping(call.integers);
   const S* g = call.input<S>(0);
   const S* x = call.input<S>(1);
   const Output<S> output(call, grouping.inner);
@@ -55,24 +51,19 @@ void l1_backward(const Call& call) {
     spread<C>(slice, output, signed_gradient, x, load_groups<C>(slice, g));
   });
 }
-MXOPS_KERNEL(l1_backward, Floats);
 
-template <class S>
-void l2_forward(const Call& call) {
+MXOPS_KERNEL(l2_forward, Floats, const Grouping& grouping) {
   const S* x = call.input<S>(0);
   const Output<S> output(call, 1);
-  for_each_slice(Grouping(call.integers), call.threads, [=](const auto& slice) {
+  for_each_slice(grouping, call.threads, [=](const auto& slice) {
     const auto norm = length(slice, x);
     put_groups(slice, output,
                per_group<double>(slice, [&](int j) { return norm.root[j] / norm.scale[j]; }));
   });
 }
-MXOPS_KERNEL(l2_forward, Floats);
 
 // The norm is computed again, because the stored one is rounded and may have overflowed.
-template <class S>
-void l2_backward(const Call& call) {
-  const Grouping grouping(call.integers);
+MXOPS_KERNEL(l2_backward, Floats, const Grouping& grouping) {
   const S* g = call.input<S>(0);
   const S* x = call.input<S>(1);
   const Output<S> output(call, grouping.inner);
@@ -86,7 +77,6 @@ void l2_backward(const Call& call) {
     spread<double>(slice, output, gradient, x, norm.scale, inverse, load_groups<double>(slice, g));
   });
 }
-MXOPS_KERNEL(l2_backward, Floats);
 
 }  // namespace
 }  // namespace mxops

@@ -11,14 +11,16 @@ class Output {
  public:
   // Rows begin at multiples of `row_alignment` elements. Streaming needs all of them aligned,
   // because a cache line that is written both ways is very slow.
-  Output(const Call& call, int64_t row_alignment) : data_(static_cast<S*>(call.output)) {
+  Output(const Call& call, int64_t row_alignment, int index = 0) : data_(call.output<S>(index)) {
     const auto misfit = reinterpret_cast<uintptr_t>(data_) | row_alignment * sizeof(S);
-    if (call.add) {
+    if (call.outputs[index].add) {
       mode_ = Mode::kAdd;
     } else if (call.exceeds_cache && misfit % kStreamAlignment == 0) {
       mode_ = Mode::kStream;
     }
   }
+
+  [[nodiscard]] bool is_wanted() const { return data_ != nullptr; }
 
   template <class V>
   void put(int64_t index, V v, int count) const {

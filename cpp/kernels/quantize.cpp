@@ -1,5 +1,5 @@
-// The quantizers. reals[0] is the number of steps, 2^bits - 1. The kernels that need a statistic
-// take a Grouping in integers. The gradients of sign and of activations are clip's.
+// DoReFa's quantizers, with 2^bits - 1 steps, and sign. The gradients of sign and of activations
+// are clip's.
 #include "kernels/elementwise.h"
 #include "kernels/reduce.h"
 #include "kernels/registry.h"
@@ -10,13 +10,6 @@ namespace {
 
 constexpr auto kMagnitude = [](auto x) { return abs(x); };
 
-template <class V>
-V binary_sign(V x) {
-  const V one = splat(Lane<V>{1});
-  const V negative_or_nan = x < 0 ? -one : x;
-  return x >= 0 ? one : negative_or_nan;
-}
-
 // The nearest of steps + 1 even levels from -1 to 1, for x in that range, nudged by `offset` steps.
 template <class V>
 V signed_level(V x, Lane<V> steps, V offset = V{}) {
@@ -25,22 +18,15 @@ V signed_level(V x, Lane<V> steps, V offset = V{}) {
   return (step + step - steps) / steps;
 }
 
-template <class S>
-void sign_forward(const Call& call) {
-  map_unary<S>(call, [](auto x) { return binary_sign(x); });
+MXOPS_KERNEL(sign_forward, Floats, int64_t size) {
+  map_unary<S>(call, size, [](auto x) { return binary_sign(x); });
 }
-MXOPS_KERNEL(sign_forward, Floats);
 
-template <class S>
-void quantize_activation(const Call& call) {
-  const auto steps = static_cast<Compute<S>>(call.reals[0]);
-  map_unary<S>(call, [=](auto x) { return round_small(clamp(x, 0, 1) * steps) / steps; });
+MXOPS_KERNEL(quantize_activation, Floats, int64_t size, Compute<S> steps) {
+  map_unary<S>(call, size, [=](auto x) { return round_small(clamp(x, 0, 1) * steps) / steps; });
 }
-MXOPS_KERNEL(quantize_activation, Floats);
 
-template <class S>
-void binarize_weight(const Call& call) {
-  const Grouping grouping(call.integers);
+MXOPS_KERNEL(binarize_weight, Floats, const Grouping& grouping) {
   const S* w = call.input<S>(0);
   const Output<S> output(call, grouping.inner);
   for_each_slice(grouping, call.threads, [=](const auto& slice) {
@@ -48,7 +34,6 @@ void binarize_weight(const Call& call) {
     spread<Compute<S>>(slice, output, binarize, w, mean(slice, kMagnitude, w));
   });
 }
-MXOPS_KERNEL(binarize_weight, Floats);
 
 // max |tanh(w)|, or 1 if that is 0. tanh rises, so it is only needed of the largest weight.
 template <class Slice, class S>
@@ -58,10 +43,7 @@ auto tanh_range(const Slice& slice, const S* w) {
   return per_group<C>(slice, [&](int j) { return top[j] == 0 ? 1 : tanh(splat(top[j]))[0]; });
 }
 
-template <class S>
-void quantize_weight_forward(const Call& call) {
-  const Grouping grouping(call.integers);
-  const auto steps = static_cast<Compute<S>>(call.reals[0]);
+MXOPS_KERNEL(quantize_weight_forward, Floats, const Grouping& grouping, Compute<S> steps) {
   const S* w = call.input<S>(0);
   const Output<S> output(call, grouping.inner);
   for_each_slice(grouping, call.threads, [=](const auto& slice) {
@@ -69,11 +51,8 @@ void quantize_weight_forward(const Call& call) {
     spread<Compute<S>>(slice, output, quantize, w, tanh_range(slice, w));
   });
 }
-MXOPS_KERNEL(quantize_weight_forward, Floats);
 
-template <class S>
-void quantize_weight_backward(const Call& call) {
-  const Grouping grouping(call.integers);
+MXOPS_KERNEL(quantize_weight_backward, Floats, const Grouping& grouping) {
   const S* g = call.input<S>(0);
   const S* w = call.input<S>(1);
   const Output<S> output(call, grouping.inner);
@@ -84,7 +63,6 @@ void quantize_weight_backward(const Call& call) {
     spread<Compute<S>>(slice, output, gradient, g, w, tanh_range(slice, w));
   });
 }
-MXOPS_KERNEL(quantize_weight_backward, Floats);
 
 // An operand that is uniform in (-1/2, 1/2). It is a hash of the seed and the element's index, so
 // it does not matter which thread asks.
@@ -109,11 +87,8 @@ Vec<C> read(Noise noise, int64_t index, int64_t /*column*/, int /*count*/) {
   return convert<Vec<C>>(odd) * C{0x1p-24};
 }
 
-template <class S>
-void quantize_gradient(const Call& call) {
+MXOPS_KERNEL(quantize_gradient, Floats, const Grouping& grouping, Compute<S> steps) {
   using C = Compute<S>;
-  const Grouping grouping(call.integers);
-  const auto steps = static_cast<C>(call.reals[0]);
   const Noise noise{call.seed};
   const S* g = call.input<S>(0);
   const Output<S> output(call, grouping.inner);
@@ -124,7 +99,6 @@ void quantize_gradient(const Call& call) {
     spread<C>(slice, output, quantize, g, fold<C>(slice, Max{}, kMagnitude, g), noise);
   });
 }
-MXOPS_KERNEL(quantize_gradient, Floats);
 
 }  // namespace
 }  // namespace mxops

@@ -1,8 +1,4 @@
 // The strided copy behind every rearrangement.
-//
-// integers: how many output elements to clear first, the number of boxes, and for each box its
-// source offset, target offset, rank and (extent, source stride, target stride) per loop, in
-// falling order of target stride.
 #include <numeric>
 
 #include "kernels/elementwise.h"
@@ -121,10 +117,10 @@ void scatter_strands(const Call& call, Box box) {
 template <class S>
 void move_singly(const Call& call, const Box& box) {
   const S* x = call.input<S>(0);
-  S* y = static_cast<S*>(call.output);
+  S* y = call.output<S>(0);
   const Output<S> output(call, 1);
   const Loop line = box.line;
-  const bool add = call.add;
+  const bool add = call.outputs[0].add;
   for_each_line(box, call.threads, [=](auto source, auto target, auto first, auto last) {
     for (int64_t i = first; i < last; ++i) {
       const S* from = x + source + i * line.source_stride;
@@ -174,13 +170,13 @@ void move_box(const Call& call, const LoopNest& nest, Box box) {
   move_singly<S>(call, box);
 }
 
-template <class S>
-void rearrange(const Call& call) {
-  if (call.integers[0] > 0 && !call.add) {
-    map_elements<S>(call, [] { return Vec<Compute<S>>{}; });
+// First so many output elements are cleared. Each box is its source offset, target offset, rank
+// and (extent, source stride, target stride) per loop, in falling order of target stride.
+MXOPS_KERNEL(rearrange, Numbers, int64_t cleared, Integers boxes) {
+  if (cleared > 0 && !call.outputs[0].add) {
+    map_elements<S>(call, cleared, [] { return Vec<Compute<S>>{}; });
   }
-  const int64_t* next = call.integers + 2;
-  for (int64_t boxes = call.integers[1]; boxes > 0; --boxes) {
+  for (const int64_t* next = boxes.begin(); next < boxes.end();) {
     const Box box{next[0], next[1], {}, {}, {}};
     const int64_t* end = next + 3 + 3 * next[2];
     LoopNest nest;
@@ -188,7 +184,6 @@ void rearrange(const Call& call) {
     move_box<S>(call, nest, box);
   }
 }
-MXOPS_KERNEL(rearrange, Numbers);
 
 }  // namespace
 }  // namespace mxops

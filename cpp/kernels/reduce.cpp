@@ -1,4 +1,4 @@
-// amax, mean and sum. integers: whether the result is broadcast, then a Grouping.
+// amax, mean and sum. With `broadcast`, the result has the input's shape.
 #include "kernels/reduce.h"
 
 #include "kernels/registry.h"
@@ -8,9 +8,7 @@ namespace {
 
 // Writes reduce(slice) for all slices, once per group or over all its elements.
 template <class S, class Reduce>
-void reduce_forward(const Call& call, Reduce reduce) {
-  const bool broadcast = call.integers[0] != 0;
-  const Grouping grouping(call.integers + 1);
+void reduce_forward(const Call& call, const Grouping& grouping, bool broadcast, Reduce reduce) {
   const Output<S> output(call, broadcast ? grouping.inner : 1);
   for_each_slice(grouping, call.threads, [=](const auto& slice) {
     const auto result = reduce(slice);
@@ -22,19 +20,14 @@ void reduce_forward(const Call& call, Reduce reduce) {
   });
 }
 
-template <class S>
-void amax_forward(const Call& call) {
+MXOPS_KERNEL(amax_forward, Numbers, const Grouping& grouping, bool broadcast) {
   const S* x = call.input<S>(0);
-  reduce_forward<S>(call,
+  reduce_forward<S>(call, grouping, broadcast,
                     [=](const auto& slice) { return fold<Compute<S>>(slice, Max{}, kItself, x); });
 }
-MXOPS_KERNEL(amax_forward, Numbers);
 
-template <class S>
-void amax_backward(const Call& call) {
+MXOPS_KERNEL(amax_backward, Numbers, const Grouping& grouping, bool broadcast) {
   using C = Compute<S>;
-  const bool broadcast = call.integers[0] != 0;
-  const Grouping grouping(call.integers + 1);
   const S* g = call.input<S>(0);
   const S* x = call.input<S>(1);
   const S* y = call.input<S>(2);
@@ -53,19 +46,15 @@ void amax_backward(const Call& call) {
     spread<C>(slice, output, pick, x, top, share, others);
   });
 }
-MXOPS_KERNEL(amax_backward, Numbers);
 
 // When broadcast, this is its own backward.
-template <class S>
-void mean_forward(const Call& call) {
+MXOPS_KERNEL(mean_forward, Floats, const Grouping& grouping, bool broadcast) {
   const S* x = call.input<S>(0);
-  reduce_forward<S>(call, [=](const auto& slice) { return mean(slice, kItself, x); });
+  reduce_forward<S>(call, grouping, broadcast,
+                    [=](const auto& slice) { return mean(slice, kItself, x); });
 }
-MXOPS_KERNEL(mean_forward, Floats);
 
-template <class S>
-void mean_backward(const Call& call) {
-  const Grouping grouping(call.integers + 1);
+MXOPS_KERNEL(mean_backward, Floats, const Grouping& grouping) {
   const S* g = call.input<S>(0);
   const Output<S> output(call, grouping.inner);
   for_each_slice(grouping, call.threads, [=](const auto& slice) {
@@ -75,17 +64,14 @@ void mean_backward(const Call& call) {
     spread<Compute<S>>(slice, output, kItself, share);
   });
 }
-MXOPS_KERNEL(mean_backward, Floats);
 
-template <class S>
-void sum(const Call& call) {
+MXOPS_KERNEL(sum, Numbers, const Grouping& grouping) {
   const S* x = call.input<S>(0);
-  reduce_forward<S>(call, [=](const auto& slice) {
+  reduce_forward<S>(call, grouping, false, [=](const auto& slice) {
     const auto total = fold<Wide<S>>(slice, SumOf<S>{}, kItself, x);
     return per_group<Compute<S>>(slice, [&](int j) { return total[j]; });
   });
 }
-MXOPS_KERNEL(sum, Numbers);
 
 }  // namespace
 }  // namespace mxops

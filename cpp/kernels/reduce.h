@@ -22,11 +22,14 @@ struct Sum {
   }
 };
 
-// Doubles have no wider type to be summed in, so few terms are added in sequence.
-template <class S>
-struct SumOf : Sum {
-  static constexpr bool kShortChunks = std::is_same_v<S, double>;
+// For terms that are summed in their own type: few are added in sequence.
+struct PairwiseSum : Sum {
+  static constexpr bool kShortChunks = true;
 };
+
+// Doubles have no wider type to be summed in.
+template <class S>
+using SumOf = std::conditional_t<std::is_same_v<S, double>, PairwiseSum, Sum>;
 
 struct Max {
   static constexpr bool kShortChunks = false;
@@ -60,6 +63,17 @@ Vec<C> read(const std::array<C, Width>& groups, int64_t /*index*/, int64_t colum
   } else {
     return load<C>(&groups[column]);
   }
+}
+
+// An operand that tells f where it is, so that a fold can also write as it goes.
+struct Place {
+  int64_t index = 0;
+  int count = 0;
+};
+
+template <class C>
+Place read(Place /*unused*/, int64_t index, int64_t /*column*/, int count) {
+  return {index, count};
 }
 
 // value(j) for each group j of the slice.

@@ -19,7 +19,7 @@ void publish(const char* name, const char* dtype, Kernel kernel) {
 
 }  // namespace mxops
 
-mxops::Kernel mxops_find_kernel(const char* name, const char* dtype) {
+const mxops::Kernel* mxops_find_kernel(const char* name, const char* dtype) {
   const auto found = mxops::kernels().find({name, dtype});
-  return found == mxops::kernels().end() ? nullptr : found->second;
+  return found == mxops::kernels().end() ? nullptr : &found->second;
 }

@@ -1,5 +1,10 @@
-// MXOPS_KERNEL(name, types) publishes the function template `name` for a list of types.
+// MXOPS_KERNEL(name, types, parameters...) { body } defines a kernel for a list of types.
+//
+// In the body, S is the type and `call` the Call. A launch gives the parameters by name. Each is an
+// integer, a real, `Integers`, or a class that is constructed from `Integers`.
 #pragma once
+
+#include <tuple>
 
 #include "kernels/call.h"
 #include "simd/half.h"
@@ -22,6 +27,47 @@ constexpr const char* dtype_name() {
   return std::is_same_v<S, int32_t> ? "int32" : "int64";
 }
 
+struct Integers {
+  const int64_t* data;
+  int64_t size;
+
+  [[nodiscard]] const int64_t* begin() const { return data; }
+  [[nodiscard]] const int64_t* end() const { return data + size; }
+  int64_t operator[](int64_t index) const { return data[index]; }
+};
+
+template <class T>
+constexpr char argument_kind() {
+  if (std::is_floating_point_v<T>) return 'r';
+  return std::is_integral_v<T> || std::is_enum_v<T> ? 'i' : 'l';
+}
+
+// A number takes one word. A list takes its length, then its items.
+template <class T>
+T take_argument(const int64_t*& words) {
+  const int64_t word = *words++;
+  if constexpr (argument_kind<T>() == 'r') {
+    return static_cast<T>(bit_cast<double>(word));
+  } else if constexpr (argument_kind<T>() == 'i') {
+    return static_cast<T>(word);
+  } else {
+    words += word;
+    return T(Integers{words - word, word});
+  }
+}
+
+template <auto Function, class... Parameter>
+Kernel describe_kernel(const char* declaration, void (* /*function*/)(const Call&, Parameter...)) {
+  static constexpr std::array kKinds{argument_kind<std::decay_t<Parameter>>()..., '\0'};
+  const auto run = [](const Call& call) {
+    const int64_t* words = call.arguments;
+    // Braces evaluate from left to right.
+    const std::tuple arguments{take_argument<std::decay_t<Parameter>>(words)...};
+    std::apply([&](const auto&... each) { Function(call, each...); }, arguments);
+  };
+  return {run, declaration, kKinds.data()};
+}
+
 void publish(const char* name, const char* dtype, Kernel kernel);
 
 template <class... S, class Instantiate>
@@ -32,8 +78,13 @@ bool publish_all(const char* name, Types<S...> /*types*/, Instantiate instantiat
 
 }  // namespace mxops
 
-// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are a template and a type
-#define MXOPS_KERNEL(name, types)                \
-  [[maybe_unused]] const bool name##_published = \
-      publish_all(#name, types{}, [](auto s) -> Kernel { return name<decltype(s)>; })
+// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are a template, a type and declarations
+#define MXOPS_KERNEL(name, types, ...)                                                    \
+  template <class S>                                                                      \
+  void name(const Call& call, __VA_ARGS__);                                               \
+  [[maybe_unused]] const bool name##_published = publish_all(#name, types{}, [](auto s) { \
+    return describe_kernel<name<decltype(s)>>(#__VA_ARGS__, name<decltype(s)>);           \
+  });                                                                                     \
+  template <class S>                                                                      \
+  void name(const Call& call, __VA_ARGS__)
 // NOLINTEND(bugprone-macro-parentheses)

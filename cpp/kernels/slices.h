@@ -8,6 +8,7 @@
 #include <array>
 
 #include "kernels/parallel.h"
+#include "kernels/registry.h"
 #include "simd/shuffle.h"
 
 namespace mxops {
@@ -45,15 +46,13 @@ class Axes {
   int64_t count_ = 1;
 };
 
-// Read from integers: the rank, then (extent, is reduced) per axis, outermost first.
+// Made from (extent, is reduced) per axis, outermost first.
 struct Grouping {
-  explicit Grouping(const int64_t* integers)
-      : inner(integers[2 * integers[0] - 1]),
-        inner_is_reduced(integers[2 * integers[0]] != 0),
-        size(inner) {
-    for (int64_t axis = integers[0] - 2; axis >= 0; --axis) {
-      const int64_t extent = integers[1 + 2 * axis];
-      (integers[2 + 2 * axis] != 0 ? reduced : kept).append(extent, size);
+  explicit Grouping(Integers axes)
+      : inner(axes[axes.size - 2]), inner_is_reduced(axes[axes.size - 1] != 0), size(inner) {
+    for (int64_t at = axes.size - 4; at >= 0; at -= 2) {
+      const int64_t extent = axes[at];
+      (axes[at + 1] != 0 ? reduced : kept).append(extent, size);
       size *= extent;
     }
   }

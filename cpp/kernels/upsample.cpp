@@ -7,14 +7,12 @@ namespace mxops {
 namespace {
 
 // A sum whose innermost reduced axis is too short to fill a vector. Its few terms are added at the
-// type's own precision. integers: that axis's length, then a Grouping in which it counts as kept.
-template <class S>
-void sum_windows(const Call& call) {
+// type's own precision. `window` is that axis's length. In the grouping it counts as kept.
+MXOPS_KERNEL(sum_windows, Numbers, const Grouping& grouping, int64_t window) {
   using C = Compute<S>;
-  const Grouping grouping(call.integers + 1);
   const S* x = call.input<S>(0);
-  const Output<S> output(call, grouping.inner / call.integers[0]);
-  with_constant<2, 3, 4>(call.integers[0], [&](auto length) {
+  const Output<S> output(call, grouping.inner / window);
+  with_constant<2, 3, 4>(window, [&](auto length) {
     constexpr int kWindow = decltype(length)::value;
     for_each_columns(grouping, call.threads, [=](const Columns& slice) {
       const auto columns = fold<C>(slice, Sum{}, kItself, x);
@@ -27,7 +25,6 @@ void sum_windows(const Call& call) {
     });
   });
 }
-MXOPS_KERNEL(sum_windows, Numbers);
 
 }  // namespace
 }  // namespace mxops

@@ -27,10 +27,25 @@ V with_sign_of(V magnitude, V x) {
   return bit_cast<V>(bit_cast<Unsigned<V>>(magnitude) | sign_bit(x));
 }
 
+// 1 or -1. Zeros count as positive.
+template <class V>
+V binary_sign(V x) {
+  const V one = splat(Lane<V>{1});
+  const V negative_or_nan = x < 0 ? -one : x;
+  return x >= 0 ? one : negative_or_nan;
+}
+
 // Exact for 0 <= x <= kFirstWithoutFraction: the addition pushes the fraction out.
 template <class V>
 V round_small(V x) {
   constexpr auto kShift = kFirstWithoutFraction<Lane<V>>;
+  return (x + kShift) - kShift;
+}
+
+// The same for either sign, up to half as far.
+template <class V>
+V round_signed_small(V x) {
+  constexpr auto kShift = kFirstWithoutFraction<Lane<V>> * Lane<V>{1.5};
   return (x + kShift) - kShift;
 }
 

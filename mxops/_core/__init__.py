@@ -1,25 +1,29 @@
-"""The machinery that all operators share. These are the names that an operator's file needs."""
+"""The operator contract and the formula language. Nothing here imports our compiled code.
 
-from mxops._core.calling import Data, apply
-from mxops._core.formula_op import Saved
-from mxops._core.operator import NUMBERS, Operator, elementwise
+These are the names that an operator's file needs.
+"""
+
+from mxops._core.launch import GRADIENT, OUTPUT, Launch, elementwise
+from mxops._core.operator import Operator
 from mxops._core.rearrangement import Rearrangement
 from mxops._core.reduction import Reduction
-from mxops._core.tensor import Tensor
-from mxops._runtime.protocol import GRADIENT, OUTPUT, Launch, Shape
+from mxops._core.specs import FLOATS, NUMBERS, UNKNOWN, Array, Shape, Spec
+from mxops._core.tensor import Tensor, straight_through
 
 __all__ = [
+    "FLOATS",
     "GRADIENT",
     "NUMBERS",
     "OUTPUT",
-    "Data",
+    "UNKNOWN",
+    "Array",
     "Launch",
     "Operator",
     "Rearrangement",
     "Reduction",
-    "Saved",
     "Shape",
+    "Spec",
     "Tensor",
-    "apply",
     "elementwise",
+    "straight_through",
 ]

@@ -92,6 +92,9 @@ Text = Annotated[str, Kind(f"printable text of at most {MAX_LENGTH} characters",
 Grad = Annotated[str, one_of("exact", "ste")]
 Bound = Annotated[Union[int, float, None], literal("a number or None", _bound)]
 Axis = Annotated[int, literal("an integer", integer)]
+OptionalAxis = Annotated[
+    Optional[int], literal("an integer or None", lambda v: None if v is None else integer(v))
+]
 Axes = Annotated[
     Optional[tuple[int, ...]],
     literal("an integer, a tuple of them, or None", lambda v: None if v is None else integers(v)),

@@ -5,17 +5,18 @@ from __future__ import annotations
 import math
 from typing import ClassVar
 
-from mxops._core.formula_op import Saved
-from mxops._core.operator import NUMBERS, Operator
+from mxops._core.launch import Launch
+from mxops._core.operator import Operator
 from mxops._core.parameters import Layout
 from mxops._core.shapes import spatial_axes
+from mxops._core.specs import NUMBERS, UNKNOWN, Shape
 from mxops._core.tensor import Tensor
 from mxops._core.tiling import BATCH, CHANNEL, Form, SpatialAxis, Tiling
-from mxops._runtime.protocol import UNKNOWN, Launch, Shape
 
 
 class Rearrangement(Operator):
     dtypes = NUMBERS
+    saves = ()
     packs: ClassVar[bool]
     """Whether the input is in space form. The gradient goes the other way."""
     factor_name: ClassVar[str] = "factor"
@@ -83,16 +84,12 @@ class Rearrangement(Operator):
         tiling = self.tiling(shape)
         return tiling.shape(tiling.packed) if self.packs else tiling.space_shape
 
-    def forward_kernel(self, shape: Shape, dtype: str) -> Launch:
-        return self.tiling(shape).launch(packing=self.packs)
-
-    def backward_kernel(self, shape: Shape, dtype: str, argument: str) -> Launch:
-        return self.tiling(shape).launch(packing=not self.packs)
-
-    def forward_formula(self, x: Tensor) -> Tensor:
+    def formula(self, x: Tensor) -> Tensor:
         tiling = self.tiling(x.shape)
         return tiling.pack(x) if self.packs else tiling.unpack(x)
 
-    def backward_formula(self, gradient: Tensor, saved: Saved, argument: str) -> Tensor:
-        tiling = self.tiling(saved.shape)
-        return tiling.unpack(gradient) if self.packs else tiling.pack(gradient)
+    def forward_kernel(self, x: Tensor) -> Launch:
+        return self.tiling(x.shape).launch(packing=self.packs)
+
+    def backward_kernel(self, x: Tensor) -> Launch:
+        return self.tiling(x.shape).launch(packing=not self.packs)

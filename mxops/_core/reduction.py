@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import groupby
+from typing import ClassVar
 
+from mxops._core.launch import Launch
 from mxops._core.operator import Operator
 from mxops._core.parameters import Flag
 from mxops._core.shapes import replace, without
+from mxops._core.specs import Shape
 from mxops._core.tensor import Tensor
-from mxops._runtime.protocol import Launch, Shape
 
 
 def merge_axes(shape: Shape, axes: Sequence[int]) -> list[tuple[int, bool]]:
@@ -22,11 +24,12 @@ def merge_axes(shape: Shape, axes: Sequence[int]) -> list[tuple[int, bool]]:
 
 def grouping(shape: Shape, axes: Sequence[int]) -> list[int]:
     """The integers of a Grouping in cpp/kernels/slices.h."""
-    merged = merge_axes(shape, axes)
-    return [len(merged), *(int(number) for pair in merged for number in pair)]
+    return [int(number) for pair in merge_axes(shape, axes) for number in pair]
 
 
 class Reduction(Operator):
+    example: ClassVar[Mapping[str, object]] = {"keepdims": True}
+
     keepdims: Flag = False
     broadcast = False
 
@@ -43,18 +46,13 @@ class Reduction(Operator):
     def keeps_shape(self) -> bool:
         return self.broadcast
 
-    def launch(self, kernel: str, shape: Shape) -> Launch:
-        return Launch(kernel, [self.broadcast, *grouping(shape, self.reduced_axes(shape))])
+    def launch(self, kernel: str, x: Tensor, **arguments: float) -> Launch:
+        return Launch(
+            kernel, {"grouping": grouping(x.shape, self.reduced_axes(x.shape)), **arguments}
+        )
 
     def as_output(self, reduced: Tensor, x: Tensor) -> Tensor:
         reduced = reduced.cast(x.dtype)
         if self.broadcast:
             return reduced.broadcast_like(x)
         return reduced if self.keepdims else reduced.squeeze(self.reduced_axes(x.shape))
-
-    def per_group(self, gradient: Tensor, shape: Shape) -> Tensor:
-        """The gradient that reaches each reduced value, widened and with all axes kept."""
-        axes = self.reduced_axes(shape)
-        if self.broadcast:
-            return gradient.sum(axes)
-        return gradient.for_sums().reshape(replace(shape, axes, 1))

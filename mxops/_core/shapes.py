@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 
-from mxops._runtime.protocol import UNKNOWN, Shape
+from mxops._core.specs import UNKNOWN, Shape
 
 MAX_RANK = 32
 MAX_SIZE = 2**31 - 2
@@ -26,15 +26,19 @@ def without(shape: Shape, axes: Sequence[int]) -> Shape:
     return tuple(extent for axis, extent in enumerate(shape) if axis not in axes)
 
 
-def common_shape(shapes: Sequence[Sequence[int]]) -> Shape:
-    """What is known of arrays that must all have one shape."""
-    known = [set(extents) - {UNKNOWN} for extents in zip(*shapes)]
-    if len({len(shape) for shape in shapes}) > 1 or any(len(extents) > 1 for extents in known):
-        got = " and ".join(str(tuple(shape)) for shape in shapes)
-        raise ValueError(f"the inputs must have the same shape, got {got}")
-    if len(known) > MAX_RANK:
-        raise ValueError(f"the input may have at most {MAX_RANK} axes, got {len(known)}")
-    return tuple(max(extents, default=UNKNOWN) for extents in known)
+def broadcast_shape(*shapes: Shape) -> Shape:
+    """As in NumPy. An UNKNOWN extent is taken to be what the others need."""
+    rank = max(map(len, shapes))
+    axes = zip(*((1,) * (rank - len(shape)) + shape for shape in shapes))
+    longer = [set(extents) - {1} for extents in axes]
+    if any(len(extents - {UNKNOWN}) > 1 for extents in longer):
+        raise ValueError(f"shapes {' and '.join(map(str, shapes))} do not broadcast")
+    return tuple(max(extents, default=1) for extents in longer)
+
+
+def check_rank(shape: Shape) -> None:
+    if len(shape) > MAX_RANK:
+        raise ValueError(f"the input may have at most {MAX_RANK} axes, got {len(shape)}")
 
 
 def check_size(output: Shape) -> None:

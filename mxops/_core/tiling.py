@@ -13,9 +13,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from mxops._core.launch import Launch
 from mxops._core.shapes import product
+from mxops._core.specs import UNKNOWN, Shape
 from mxops._core.tensor import Tensor
-from mxops._runtime.protocol import UNKNOWN, Launch, Shape
 
 BATCH = "batch"
 CHANNEL = "channel"
@@ -76,12 +77,13 @@ class Tiling:
     def unpack(self, x: Tensor) -> Tensor:
         x = self._regroup(x, self.packed, self.space)
         for axis in self.spatial:
-            x = x.slice(axis.position, axis.before, x.shape[axis.position] - axis.after)
+            x = x.slice(axis.position, axis.before, -axis.after or None)
         return x
 
     def _regroup(self, x: Tensor, source: Form, target: Form) -> Tensor:
         order = [_parts(source).index(part) for part in _parts(target)]
-        return x.reshape(self.split_shape(source)).transpose(order).reshape(self.shape(target))
+        split = x.split_axes([tuple(self.extents[part] for part in axis) for axis in source])
+        return split.transpose(order).merge_axes([len(axis) for axis in target])
 
     def launch(self, *, packing: bool) -> Launch:
         """The strided copy of cpp/kernels/rearrange.cpp, in one box unless there are margins."""
@@ -91,21 +93,21 @@ class Tiling:
         margin = sum(axis.before * space[axis.offset] for axis in self.spatial)
         source_start, target_start = (-margin, 0) if packing else (0, -margin)
 
-        boxes = list(itertools.product(*map(self._spans, self.spatial)))
         has_padding = packing and self.space_shape != self.shape(self.space)
-        integers = [math.prod(self.extents.values()) if has_padding else 0, len(boxes)]
-        for box in boxes:
+        cleared = math.prod(self.extents.values()) if has_padding else 0
+        boxes = []
+        for box in itertools.product(*map(self._spans, self.spatial)):
             spans = {part: range(extent) for part, extent in self.extents.items()}
             for span in box:
                 spans.update(span)
             loops = _merge([Loop(len(spans[p]), source[p], target[p]) for p in spans])
-            integers += [
+            boxes += [
                 source_start + sum(spans[part].start * source[part] for part in spans),
                 target_start + sum(spans[part].start * target[part] for part in spans),
                 len(loops),
                 *itertools.chain(*loops),
             ]
-        return Launch("rearrange", integers)
+        return Launch("rearrange", {"cleared": cleared, "boxes": boxes})
 
     def _strides(self, form: Form, shape: Shape) -> dict[str, int]:
         """A part that the form lacks has stride 0, and so is repeated."""

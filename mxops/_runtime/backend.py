@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from mxops._core import registry
 from mxops._runtime import bridge
 
 ND = "nd"
@@ -27,6 +28,10 @@ def kernels(instruction_set: str) -> bridge.KernelLibrary:
     return bridge.KernelLibrary(library_path(instruction_set))
 
 
+def find_kernel(instruction_set: str, name: str, dtype: str) -> tuple[int, str, str]:
+    return kernels(instruction_set).find(name, dtype)
+
+
 def instruction_sets() -> list[str]:
     """Those that this processor can run, the best last."""
     return [name for name in INSTRUCTION_SETS if bridge.cpu_supports(name)]
@@ -39,7 +44,7 @@ def current() -> str:
 def select(name: str) -> None:
     global _current
     _current = name
-    bridge.select_backend(name)
+    bridge.select_setting(f"{name} {len(registry.replaced)}")
 
 
 @contextmanager

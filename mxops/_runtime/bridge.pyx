@@ -1,14 +1,21 @@
 # cython: language_level=3
 """Binds the C++ bridge and the kernel libraries, and passes the bridge's questions to Python."""
 
+from cpython.exc cimport PyErr_SetObject
+from cpython.ref cimport Py_DECREF, Py_INCREF
 from libc.stdint cimport int64_t, uint64_t, uintptr_t
 from libcpp cimport bool as cbool
+from libcpp.memory cimport make_shared, shared_ptr
 from libcpp.string cimport string
 from libcpp.vector cimport vector
 from posix.dlfcn cimport RTLD_LOCAL, RTLD_NOW, dlerror, dlopen, dlsym
 
 import os
+import threading
 
+
+cdef extern from "Python.h":
+    int Py_AddPendingCall(int (*)(void*) except -1, void*)
 
 cdef extern from "mxnet/c_api.h" nogil:
     int MXImperativeInvoke(void*, int, void**, int*, void***, int, const char**, const char**)
@@ -47,54 +54,76 @@ cdef extern from "simd/cpu.h" namespace "mxops":
 cdef extern from "host/instance.h" namespace "mxops":
     int _kernel_threads "mxops::kernel_threads"()
     void _follow_host_threads "mxops::follow_host_threads"(int)
-    void _reseed "mxops::NoiseStream::reseed"(uint64_t)
+    void _reseed "mxops::NoiseStream::reseed"(uint64_t, cbool)
 
 cdef extern from "host/bridge.h" namespace "mxops":
-    ctypedef void* Kernel
-    ctypedef void* const* Slots "void* const*"
-    const int kSlots
+    const int kSeedSlot
+
+    cdef cppclass Call
+
+    cdef cppclass Kernel:
+        void (*run)(const Call&) noexcept
+        const char* declaration
+        const char* kinds
+
+    cdef cppclass Spec:
+        cbool has_rank
+        vector[int] shape
+        int dtype
 
     cdef cppclass Contract:
         string key
         vector[string] arguments
         vector[int] dependencies
-        cbool compiled, keeps_shape, draws_noise
+        cbool compiled, draws_noise, observes
 
     cdef cppclass Launch:
-        Kernel kernel
-        vector[int] reads
-        vector[int64_t] integers
-        vector[double] reals
+        void (*kernel)(const Call&) noexcept
+        vector[int] reads, writes
+        vector[int64_t] arguments
+        int64_t scratch_bytes
         cbool elementwise
 
-    cdef cppclass Plan:
-        vector[int] input_shape
-        int dtype
-        int64_t item_bytes, input_size, output_size
+    cdef cppclass View:
+        int slot
+        vector[int64_t] shape
+
+    cdef cppclass CachedGraph
+
+    cdef cppclass Pass:
         vector[Launch] launches
+        shared_ptr[CachedGraph] graph
+        string refusal
+
+    cdef struct Layout:
+        int dtype
+        int64_t size, bytes
+
+    cdef cppclass Plan:
+        vector[Layout] layouts
+        cbool compiled
+        Pass forward, backward
 
     cdef cppclass Frontend:
         string (*describe)(Contract&) noexcept
-        string (*infer_shape)(
-            const Contract&, const vector[vector[int]]&, vector[int]&, vector[int]&
-        ) noexcept
-        string (*check_types)(const Contract&, const vector[int]&) noexcept
+        string (*infer)(const Contract&, vector[Spec]&) noexcept
         string (*check_storage)(const Contract&, int) noexcept
-        string (*plan)(const Contract&, cbool, Plan&) noexcept
-        string (*compute)(const Contract&, const Plan&, cbool, Slots, const int*, uint64_t) noexcept
+        string (*plan)(const Contract&, const vector[Spec]&, cbool, Plan&) noexcept
+        string (*observe)(const Contract&, cbool, void*) noexcept
 
     void connect_frontend(const Frontend&)
-    void _select_backend "mxops::select_backend"(string)
+    void _select_setting "mxops::select_setting"(string)
     int register_op_type(const char*)
     const void* _patch_hooks "mxops::patch_hooks"()
 
-ctypedef Kernel (*FindKernel)(const char*, const char*) noexcept
+ctypedef const Kernel* (*FindKernel)(const char*, const char*) noexcept
 
-# op_type -> class. It lives here because, like MXNet's registry, this module is never reloaded.
-operators = {}
+SEED_SLOT = kSeedSlot
 
 cdef object frontend = None
 cdef void* custom_operator = NULL
+# Like MXNet's registry, and unlike Python's modules, this one is never loaded again.
+cdef set registered = set()
 
 
 cdef class KernelLibrary:
@@ -107,13 +136,24 @@ cdef class KernelLibrary:
         self.find_kernel = <FindKernel>dlsym(library, "mxops_find_kernel")
 
     def find(self, str name, str dtype):
-        cdef Kernel kernel = self.find_kernel(name.encode(), dtype.encode())
+        cdef const Kernel* kernel = self.find_kernel(name.encode(), dtype.encode())
         if kernel == NULL:
             raise LookupError(f"there is no kernel {name} for {dtype}")
-        return <uintptr_t>kernel
+        return <uintptr_t>kernel, kernel.declaration.decode(), kernel.kinds.decode()
+
+
+cdef int raise_again(void* error) except -1:
+    PyErr_SetObject(type(<object>error), <object>error)
+    Py_DECREF(<object>error)
+    return -1
 
 
 cdef string explain(error) noexcept:
+    # Ctrl-C can't pass through MXNet, so it is raised again once Python has the thread back.
+    if not isinstance(error, Exception) and threading.current_thread() is threading.main_thread():
+        Py_INCREF(error)
+        Py_AddPendingCall(raise_again, <void*>error)
+        return b"interrupted"
     text = str(error) if isinstance(error, (TypeError, ValueError)) else repr(error)
     return (text or repr(error)).encode(errors="backslashreplace")
 
@@ -124,27 +164,24 @@ cdef string describe(Contract& contract) noexcept with gil:
         contract.arguments = [name.encode() for name in answer.arguments]
         contract.dependencies = answer.dependencies
         contract.compiled = answer.compiled
-        contract.keeps_shape = answer.keeps_shape
         contract.draws_noise = answer.draws_noise
+        contract.observes = answer.observes
     except BaseException as error:
         return explain(error)
 
 
-cdef string infer_shape(
-    const Contract& contract,
-    const vector[vector[int]]& known,
-    vector[int]& input_shape,
-    vector[int]& output_shape,
-) noexcept with gil:
-    try:
-        (&input_shape)[0], (&output_shape)[0] = frontend.infer_shape(contract.key, known)
-    except BaseException as error:
-        return explain(error)
+cdef list listed(const vector[Spec]& specs):
+    return [
+        (specs[i].shape if specs[i].has_rank else None, specs[i].dtype) for i in range(specs.size())
+    ]
 
 
-cdef string check_types(const Contract& contract, const vector[int]& dtypes) noexcept with gil:
+cdef string infer(const Contract& contract, vector[Spec]& specs) noexcept with gil:
     try:
-        frontend.check_types(contract.key, dtypes)
+        for i, (shape, dtype) in enumerate(frontend.infer(contract.key, listed(specs))):
+            specs[i].has_rank = shape is not None
+            specs[i].shape = shape or ()
+            specs[i].dtype = dtype
     except BaseException as error:
         return explain(error)
 
@@ -156,49 +193,51 @@ cdef string check_storage(const Contract& contract, int storage_type) noexcept w
         return explain(error)
 
 
-cdef string make_plan(const Contract& contract, cbool on_cpu, Plan& plan) noexcept with gil:
+cdef vector[View] views(pairs) except *:
+    cdef vector[View] result = vector[View](len(pairs))
+    for i, (slot, shape) in enumerate(pairs):
+        result[i].slot = slot
+        result[i].shape = shape
+    return result
+
+
+cdef fill_pass(Pass& target, source):
     cdef Launch launch
+    for each in source.launches:
+        launch.kernel = (<Kernel*><uintptr_t>each.kernel).run
+        launch.reads = each.reads
+        launch.writes = each.writes
+        launch.arguments = each.arguments
+        launch.scratch_bytes = each.scratch_bytes
+        launch.elementwise = each.elementwise
+        target.launches.push_back(launch)
+    if source.graph is not None:
+        target.graph = make_shared[CachedGraph](
+            <string>source.graph.json.encode(),
+            views(source.graph.feeds),
+            views(source.graph.results),
+        )
+    target.refusal = <string>source.refusal.encode()
+
+
+cdef string make_plan(
+    const Contract& contract, const vector[Spec]& inputs, cbool on_cpu, Plan& plan
+) noexcept with gil:
     try:
-        answer = frontend.plan(contract.key, tuple(plan.input_shape), plan.dtype, on_cpu)
-        plan.item_bytes = answer.item_bytes
-        plan.input_size = answer.input_size
-        plan.output_size = answer.output_size
-        for kernel, reads, source in answer.launches:
-            launch.kernel = <Kernel><uintptr_t>kernel
-            launch.reads = reads
-            launch.integers = source.integers
-            launch.reals = source.reals
-            launch.elementwise = source.elementwise
-            plan.launches.push_back(launch)
+        answer = frontend.plan(contract.key, listed(inputs), on_cpu)
+        plan.layouts = [layout._asdict() for layout in answer.layouts]
+        plan.compiled = answer.compiled
+        fill_pass(plan.forward, answer.forward)
+        fill_pass(plan.backward, answer.backward)
     except BaseException as error:
         return explain(error)
 
 
-cdef object share(void* array):
-    cdef void* copy = NULL
-    if array != NULL:
-        MXShallowCopyNDArray(array, &copy)
-    return <uintptr_t>copy
-
-
-cdef string compute(
-    const Contract& contract,
-    const Plan& plan,
-    cbool backward,
-    Slots slots,
-    const int* requests,
-    uint64_t seed,
-) noexcept with gil:
-    cdef size_t targets = contract.arguments.size() if backward else 1
+cdef string observe(const Contract& contract, cbool backward, void* array) noexcept with gil:
+    cdef void* shared = NULL
+    MXShallowCopyNDArray(array, &shared)
     try:
-        frontend.compute(
-            contract.key,
-            tuple(plan.input_shape),
-            backward,
-            [share(slots[i]) for i in range(kSlots)],
-            [requests[i] for i in range(targets)],
-            seed,
-        )
+        frontend.observe(contract.key, backward, <uintptr_t>shared)
     except BaseException as error:
         return explain(error)
 
@@ -208,21 +247,23 @@ def connect(answers):
     frontend = answers
     cdef Frontend questions
     questions.describe = describe
-    questions.infer_shape = infer_shape
-    questions.check_types = check_types
+    questions.infer = infer
     questions.check_storage = check_storage
     questions.plan = make_plan
-    questions.compute = compute
+    questions.observe = observe
     connect_frontend(questions)
     NNGetOpHandle("Custom", &custom_operator)
 
 
 def register(str op_type):
+    if op_type in registered:
+        return 0
+    registered.add(op_type)
     return register_op_type(op_type.encode())
 
 
-def select_backend(str name):
-    _select_backend(name.encode())
+def select_setting(str text):
+    _select_setting(text.encode())
 
 
 def cpu_supports(str instruction_set):
@@ -237,8 +278,8 @@ def kernel_threads():
     return _kernel_threads()
 
 
-def reseed(uint64_t seed):
-    _reseed(seed)
+def reseed(uint64_t seed, cbool chosen_by_user):
+    _reseed(seed, chosen_by_user)
 
 
 def patch_hooks():

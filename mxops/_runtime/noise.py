@@ -19,7 +19,8 @@ def ensure_seeded() -> None:
     _in_use = True
     if not _seeded:
         with mx.autograd.pause():
-            bridge.reseed(int(mx.nd.random.randint(0, 2**31 - 1, ctx=mx.cpu()).asscalar()))
+            seed = int(mx.nd.random.randint(0, 2**31 - 1, ctx=mx.cpu()).asscalar())
+        bridge.reseed(seed, False)
         _seeded = True
 
 
@@ -31,7 +32,7 @@ def _after_seeding(status: int, _function: Any, arguments: tuple[Any, ...]) -> i
     if _in_use:
         # Passes that were pushed before the call belong to the old seed.
         mx.nd.waitall()
-    bridge.reseed(getattr(arguments[0], "value", arguments[0]) % 2**64)
+    bridge.reseed(getattr(arguments[0], "value", arguments[0]) % 2**64, True)
     _seeded = True
     return status
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from mxops._runtime.protocol import Array
+from mxops._core import Array
 from mxops.export.attributes import attributes_of
 from mxops.export.model import Model
 

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
-from mxops._runtime import bridge
-from mxops._runtime.protocol import Array
+from mxops._core import Array, registry
 from mxops.export.attributes import attributes_of
 from mxops.export.graph import (
     CUSTOM,
@@ -103,7 +102,7 @@ def is_random(node: Node) -> bool:
 
 def _is_repeatable(node: Node) -> bool:
     if node["op"] == CUSTOM:
-        return node["attrs"].get("op_type") in bridge.operators
+        return node["attrs"].get("op_type") in registry.operators
     if not node["inputs"]:
         # An extent may be left open, to follow the batch size.
         shape = attributes_of(node).get("shape", (1,))

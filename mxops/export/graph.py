@@ -9,8 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from mxops._core import Operator
-from mxops._runtime import bridge
+from mxops._core import Operator, registry
 
 import mxnet as mx
 import numpy as np
@@ -61,16 +60,15 @@ def operator_of(node: Node) -> Operator:
     """The operator of a Custom node, which has to be one of ours."""
     attributes = dict(node["attrs"])
     op_type = attributes.pop("op_type", None)
-    if op_type not in bridge.operators:
+    if op_type not in registry.operators:
         raise ValueError(
             f"node {node['name']!r} is the Custom operator {op_type!r}, which is not mxops' and "
             "cannot be exported; rewrite it with built-in or mxops operators"
         )
     try:
-        prop = bridge.operators[op_type](**attributes)
+        prop = registry.operators[op_type](**attributes)
     except (TypeError, ValueError) as error:
         raise ValueError(f"node {node['name']!r}: {error}") from None
-    assert isinstance(prop, Operator)
     if len(node["inputs"]) != len(prop.arguments):
         raise ValueError(
             f"node {node['name']!r}: {op_type} takes {len(prop.arguments)} inputs, "

@@ -8,9 +8,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from mxops._core import Shape
-from mxops._core.operator import dtype_name
-from mxops._runtime.protocol import UNKNOWN
+from mxops._core import UNKNOWN, Shape
+from mxops._core.specs import dtype_name
 from mxops.export import sizes
 from mxops.export.graph import CUSTOM, Entry, Graph, cause_of
 from mxops.export.labels import find_labels, prediction_nodes

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from mxops._runtime.protocol import Array
+from mxops._core import Array
 from mxops.export.attributes import attributes_of
 from mxops.export.batch_norm import affine_of
 from mxops.export.folding import constant_nodes, constant_values, fold_constants

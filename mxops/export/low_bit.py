@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from mxops._core import Operator
-from mxops._runtime.protocol import Array
+from mxops._core import Array, Operator
 from mxops.export.attributes import attributes_of
 from mxops.export.folding import constant_nodes, constant_values
 from mxops.export.graph import CUSTOM, Entry, Graph, Node, operator_of

@@ -7,8 +7,7 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from mxops._core import Shape
-from mxops._runtime.protocol import UNKNOWN
+from mxops._core import UNKNOWN, Shape
 from mxops.export import sizes
 from mxops.export.graph import Entry, Graph
 from mxops.export.inference import Value, infer, variable_shapes

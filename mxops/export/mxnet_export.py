@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from mxops._runtime.protocol import Array
+from mxops._core import Array
 from mxops.export.files import checkpoint_paths, serialize_parameters
 from mxops.export.graph import VARIABLE, Entry, Graph, Node, make_node
 from mxops.export.inference import variable_shapes

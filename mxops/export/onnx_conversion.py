@@ -9,20 +9,21 @@ from __future__ import annotations
 import dataclasses
 import math
 
-from mxops._core import Tensor
-from mxops._runtime.protocol import UNKNOWN
+from mxops._core import UNKNOWN
+from mxops._core.dialects.onnx import OnnxDialect
 from mxops.export import onnx_integers as integers
 from mxops.export.graph import CUSTOM, VARIABLE, Entry, Node, operator_of
 from mxops.export.integer_plan import IntegerPlan
 from mxops.export.labels import LOSS_OUTPUTS, prediction_nodes
+from mxops.export.lowering import input_tensors
 from mxops.export.model import Model
 from mxops.export.naming import points_of
 from mxops.export.onnx_builder import Builder, assemble
-from mxops.export.onnx_dialect import OnnxDialect
 from mxops.export.onnx_export import Located, OnnxExport, declare
 from mxops.export.onnx_stock import convert_stock
 from mxops.export.onnx_stock.site import Site
 from mxops.export.result import UNCHANGED, Codec
+from mxops.ops.pixel_shuffle import PixelShuffleProp, PixelUnshuffleProp
 
 from onnx import checker, numpy_helper
 
@@ -32,11 +33,17 @@ def convert(model: Model, plan: IntegerPlan) -> OnnxExport:
 
 
 def _convert_custom(site: Site) -> list[str]:
-    dialect = OnnxDialect(site.node["name"])
-    inputs = [Tensor(dialect, x, v.shape, v.dtype) for x, v in zip(site.inputs, site.values)]
-    result = dialect.apply(operator_of(site.node), inputs)
-    site.builder.nodes += dialect.nodes
-    return [result]
+    prop, builder = operator_of(site.node), site.builder
+    inputs = input_tensors(prop, site.values)
+    if isinstance(prop, (PixelShuffleProp, PixelUnshuffleProp)) and inputs[0].dtype == "float32":
+        is_plain = (
+            len(inputs[0].shape) == 4 and prop.layout != "NHWC" and len(set(prop.factor)) == 1
+        )
+        if is_plain and not prop.packs:
+            return [builder.emit("DepthToSpace", site.x, blocksize=prop.factor[0], mode=prop.order)]
+        if is_plain and prop.order == "DCR":
+            return [builder.emit("SpaceToDepth", site.x, blocksize=prop.factor[0])]
+    return [OnnxDialect(builder, dict(zip(inputs, site.inputs))).render(prop.trace(inputs))]
 
 
 class _Conversion:

@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mxops._core import Shape
-from mxops._runtime.protocol import Array
+from mxops._core import Array, Shape
 from mxops.export.inference import Value
 from mxops.export.naming import Point
 from mxops.export.onnx_builder import assemble, onnx_type

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from mxops._runtime.protocol import Array
+from mxops._core import Array
 from mxops.export.integer_plan import IntegerWeights
 from mxops.export.low_bit import MAX_BITS, Levels
 from mxops.export.onnx_builder import Builder

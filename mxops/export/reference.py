@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 
-from mxops._core import Rearrangement, Reduction
-from mxops._runtime.protocol import Array
+from mxops._core import Array, Rearrangement, Reduction
 from mxops.export.folding import is_random
 from mxops.export.graph import CUSTOM, VARIABLE, Node, operator_of
 from mxops.export.low_bit import is_identity, origin_of_levels

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from mxops._runtime.protocol import Array
+from mxops._core import Array
 from mxops.export.naming import Point
 
 Runner = Callable[[Mapping[str, Array], Mapping[Point, Array]], list[Array]]

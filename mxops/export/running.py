@@ -10,7 +10,7 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from mxops._runtime.protocol import Array
+from mxops._core import Array
 from mxops.export.graph import VARIABLE, Entry, Graph, Node, make_node
 
 import mxnet as mx

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
-from mxops._core import Shape
-from mxops._runtime.protocol import UNKNOWN, Array
+from mxops._core import UNKNOWN, Array, Shape
 from mxops.export import sizes
 from mxops.export.graph import Graph
 from mxops.export.model import Model

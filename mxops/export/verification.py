@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
 
-from mxops._runtime.protocol import Array
+from mxops._core import Array
 from mxops.export.folding import is_random
 from mxops.export.graph import CUSTOM, VARIABLE, Entry, cause_of
 from mxops.export.labels import LOSSES

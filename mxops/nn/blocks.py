@@ -4,23 +4,10 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
-from typing import Any, ClassVar
+from itertools import starmap
+from typing import TYPE_CHECKING, Any, ClassVar
 
-from mxops._runtime import bridge
-from mxops.ops import (
-    amax,
-    channel_mean,
-    clip,
-    cross,
-    debug,
-    norm,
-    pixel_shuffle,
-    quantize,
-    round,
-    space_to_batch,
-    tanh,
-    upsample,
-)
+from mxops._core import Operator, registry
 
 from mxnet import gluon
 
@@ -29,6 +16,7 @@ class OperatorBlock(gluon.HybridBlock):
     """Takes its signature and its documentation from the function in the class statement."""
 
     function: ClassVar[Callable[..., Any]]
+    operator: ClassVar[type[Operator]]
     __signature__: ClassVar[inspect.Signature]
 
     def __init_subclass__(cls, function: Callable[..., Any] | None = None) -> None:
@@ -36,9 +24,8 @@ class OperatorBlock(gluon.HybridBlock):
             return
         cls.function = staticmethod(function)
         cls.__doc__ = function.__doc__
-        cls._operator = bridge.operators[f"mxops_{function.__name__}"]
         own = inspect.signature(function).parameters.values()
-        settings = [each for each in own if each.annotation != "Data" and each.name != "name"]
+        settings = [each for each in own if each.name in cls.operator.parameter_kinds()]
         gluons = [
             inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None)
             for name in ("prefix", "params")
@@ -57,7 +44,7 @@ class OperatorBlock(gluon.HybridBlock):
             settings = self.__signature__.bind(*args, **kwargs).arguments
         except TypeError as error:
             raise TypeError(f"{type(self).__name__}: {error}") from None
-        self._operator(**settings)
+        self.operator(**settings)
         self.settings = settings
         self._clear_cached_op()
 
@@ -69,56 +56,24 @@ class OperatorBlock(gluon.HybridBlock):
         return f"{type(self).__name__}({settings})"
 
 
-class Tanh(OperatorBlock, function=tanh.tanh): ...
+def block_class(function: Callable[..., Any], operator: type[Operator]) -> Any:
+    """Named after the function: `PixelShuffle` for ``pixel_shuffle``."""
+    name = function.__name__.title().replace("_", "")
+    return type(name, (OperatorBlock,), {"operator": operator}, function=function)
 
 
-class Clip(OperatorBlock, function=clip.clip): ...
+BLOCKS = {
+    block.__name__: block for block in starmap(block_class, registry.public_functions().items())
+}
+globals().update(BLOCKS)
+
+if TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any: ...
 
 
-class Round(OperatorBlock, function=round.round): ...
+_QuantizeActivation: Any = BLOCKS["QuantizeActivation"]
 
 
-class Amax(OperatorBlock, function=amax.amax): ...
-
-
-class ChannelMean(OperatorBlock, function=channel_mean.channel_mean): ...
-
-
-class Norm(OperatorBlock, function=norm.norm): ...
-
-
-class PixelShuffle(OperatorBlock, function=pixel_shuffle.pixel_shuffle): ...
-
-
-class PixelUnshuffle(OperatorBlock, function=pixel_shuffle.pixel_unshuffle): ...
-
-
-class Upsample(OperatorBlock, function=upsample.upsample): ...
-
-
-class SpaceToBatch(OperatorBlock, function=space_to_batch.space_to_batch): ...
-
-
-class BatchToSpace(OperatorBlock, function=space_to_batch.batch_to_space): ...
-
-
-class Cross(OperatorBlock, function=cross.cross): ...
-
-
-class Debug(OperatorBlock, function=debug.debug): ...
-
-
-class Sign(OperatorBlock, function=quantize.sign): ...
-
-
-class QuantizeActivation(OperatorBlock, function=quantize.quantize_activation): ...
-
-
-class QuantizeWeight(OperatorBlock, function=quantize.quantize_weight): ...
-
-
-class QuantizeGradient(OperatorBlock, function=quantize.quantize_gradient): ...
-
-
-class QActivation(QuantizeActivation):
+class QActivation(_QuantizeActivation):
     """`QuantizeActivation`, named like the other low-bit layers. It takes the place of a ReLU."""

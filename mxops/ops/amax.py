@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import ClassVar
 
-from mxops._core import NUMBERS, OUTPUT, Data, Launch, Reduction, Saved, Shape, Tensor, apply
+from mxops._core import NUMBERS, OUTPUT, Launch, Reduction, Shape, Tensor
 from mxops._core.parameters import Axes, Flag, Grad
-from mxops._core.shapes import MAX_SIZE, replace, resolve_axes
+from mxops._core.shapes import resolve_axes
+from mxops._runtime.calling import Data, apply
 
 
 class AmaxProp(Reduction, op_type="mxops_amax"):
     dtypes = NUMBERS
     saves = ("data", OUTPUT)
+    example: ClassVar = {"axis": 3, "keepdims": True}
 
     axis: Axes = None
     broadcast: Flag = False
@@ -27,24 +30,14 @@ class AmaxProp(Reduction, op_type="mxops_amax"):
                 )
         return axes
 
-    def forward_kernel(self, shape: Shape, dtype: str) -> Launch:
-        return self.launch("amax_forward", shape)
-
-    def backward_kernel(self, shape: Shape, dtype: str, argument: str) -> Launch:
-        return self.launch("amax_backward", shape)
-
-    def forward_formula(self, x: Tensor) -> Tensor:
+    def formula(self, x: Tensor) -> Tensor:
         return self.as_output(x.max(self.reduced_axes(x.shape)), x)
 
-    def backward_formula(self, gradient: Tensor, saved: Saved, argument: str) -> Tensor:
-        x, axes = saved["data"], self.reduced_axes(saved.shape)
-        y = saved[OUTPUT]
-        top = y.max(axes) if self.broadcast else y.reshape(replace(x.shape, axes, 1))
-        is_top = x.equals(top)
-        ties = is_top.choose(1, 0).sum(axes)
-        share = (self.per_group(gradient, x.shape) / ties.clip(1, MAX_SIZE)).cast(x.dtype)
-        # Nothing equals a maximum of NaN, and then the whole group's gradient is NaN.
-        return is_top.choose(share, top.equals(top).choose(0, top))
+    def forward_kernel(self, x: Tensor) -> Launch:
+        return self.launch("amax_forward", x, broadcast=self.broadcast)
+
+    def backward_kernel(self, x: Tensor) -> Launch:
+        return self.launch("amax_backward", x, broadcast=self.broadcast)
 
 
 def amax(

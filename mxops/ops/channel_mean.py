@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 
-from mxops._core import Data, Launch, Reduction, Saved, Shape, Tensor, apply
+from mxops._core import Launch, Reduction, Shape, Tensor
 from mxops._core.parameters import Flag, Grad, Layout
 from mxops._core.shapes import spatial_axes
+from mxops._runtime.calling import Data, apply
 
 
 class ChannelMeanProp(Reduction, op_type="mxops_channel_mean"):
+    saves = ()
     value_of_nothing = math.nan
 
     broadcast: Flag = False
@@ -19,22 +21,15 @@ class ChannelMeanProp(Reduction, op_type="mxops_channel_mean"):
     def reduced_axes(self, shape: Shape) -> tuple[int, ...]:
         return spatial_axes(self.layout, shape)
 
-    def forward_kernel(self, shape: Shape, dtype: str) -> Launch:
-        return self.launch("mean_forward", shape)
-
-    def backward_kernel(self, shape: Shape, dtype: str, argument: str) -> Launch:
-        # A broadcast mean is a projection, so it is its own gradient.
-        return self.launch("mean_forward" if self.broadcast else "mean_backward", shape)
-
-    def forward_formula(self, x: Tensor) -> Tensor:
+    def formula(self, x: Tensor) -> Tensor:
         return self.as_output(x.mean(self.reduced_axes(x.shape)), x)
 
-    def backward_formula(self, gradient: Tensor, saved: Saved, argument: str) -> Tensor:
-        if self.broadcast:
-            return self.forward_formula(gradient)
-        count = math.prod(saved.shape[axis] for axis in self.reduced_axes(saved.shape))
-        share = self.per_group(gradient, saved.shape) / count
-        return share.cast(gradient.dtype).broadcast_to(saved.shape)
+    def forward_kernel(self, x: Tensor) -> Launch:
+        return self.launch("mean_forward", x, broadcast=self.broadcast)
+
+    def backward_kernel(self, x: Tensor) -> Launch:
+        # A broadcast mean is a projection, so it is its own gradient.
+        return self.forward_kernel(x) if self.broadcast else self.launch("mean_backward", x)
 
 
 def channel_mean(

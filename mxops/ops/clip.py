@@ -4,19 +4,15 @@ from __future__ import annotations
 
 import math
 
-from mxops._core import NUMBERS, Data, Launch, Operator, Saved, Shape, Tensor, apply, elementwise
+from mxops._core import NUMBERS, Launch, Operator, Tensor, elementwise
 from mxops._core.parameters import Bound, Grad
+from mxops._runtime.calling import Data, apply
 
 import numpy as np
 
 
-def gradient_within(gradient: Tensor, x: Tensor, low: float, high: float) -> Tensor:
-    return x.clip(low, high).equals(x).choose(gradient, 0)
-
-
 class ClipProp(Operator, op_type="mxops_clip"):
     dtypes = NUMBERS
-    saves = ("data",)
 
     a_min: Bound = 0.0
     a_max: Bound = 1.0
@@ -47,22 +43,18 @@ class ClipProp(Operator, op_type="mxops_clip"):
             )
         return math.ceil(low), math.floor(high)
 
-    def _launch(self, kernel: str, shape: Shape, dtype: str) -> Launch:
-        if dtype.startswith("float"):
-            return elementwise(kernel, shape, *self.bounds(dtype))
-        return elementwise(kernel, shape, options=[int(bound) for bound in self.bounds(dtype)])
-
-    def forward_kernel(self, shape: Shape, dtype: str) -> Launch:
-        return self._launch("clip_forward", shape, dtype)
-
-    def backward_kernel(self, shape: Shape, dtype: str, argument: str) -> Launch:
-        return self._launch("clip_backward", shape, dtype)
-
-    def forward_formula(self, x: Tensor) -> Tensor:
+    def formula(self, x: Tensor) -> Tensor:
         return x.clip(*self.bounds(x.dtype))
 
-    def backward_formula(self, gradient: Tensor, saved: Saved, argument: str) -> Tensor:
-        return gradient_within(gradient, saved["data"], *self.bounds(gradient.dtype))
+    def _launch(self, kernel: str, x: Tensor) -> Launch:
+        low, high = self.bounds(x.dtype)
+        return elementwise(kernel, x.shape, low=low, high=high)
+
+    def forward_kernel(self, x: Tensor) -> Launch:
+        return self._launch("clip_forward", x)
+
+    def backward_kernel(self, x: Tensor) -> Launch:
+        return self._launch("clip_backward", x)
 
 
 def clip(

@@ -4,19 +4,16 @@ from __future__ import annotations
 
 import math
 
-from mxops._core import GRADIENT, Data, Launch, Operator, Saved, Shape, Tensor, apply
+from mxops._core import GRADIENT, OUTPUT, UNKNOWN, Launch, Operator, Shape, Tensor
 from mxops._core.parameters import Axis
 from mxops._core.shapes import resolve_axes
 from mxops._core.tensor import concat
-from mxops._runtime.protocol import UNKNOWN
-
-# g . (a x b) = a . (b x g) = b . (g x a)
-GRADIENT_FACTORS = {"a": ("b", GRADIENT), "b": (GRADIENT, "a")}
+from mxops._runtime.calling import Data, apply
 
 
 class CrossProp(Operator, op_type="mxops_cross"):
     arguments = ("a", "b")
-    saves = ("a", "b")
+    example_shape = (4, 16, 4, 3)
 
     axis: Axis = -1
 
@@ -26,24 +23,27 @@ class CrossProp(Operator, op_type="mxops_cross"):
             raise ValueError(f"axis {self.axis} must have extent 3, got shape {shape}")
         return shape
 
-    def _extents(self, shape: Shape) -> list[int]:
+    def formula(self, a: Tensor, b: Tensor) -> Tensor:
+        p, q = ([x.slice(self.axis, i, i + 1).for_arithmetic() for i in range(3)] for x in (a, b))
+        return concat([p[i] * q[j] - p[j] * q[i] for i, j in ((1, 2), (2, 0), (0, 1))], self.axis)
+
+    def gradient_formula(self, gradient: Tensor, a: Tensor, b: Tensor) -> list[Tensor]:
+        # g . (a x b) = a . (b x g) = b . (g x a)
+        return [self.formula(b, gradient), self.formula(gradient, a)]
+
+    def _launch(self, shape: Shape, factors: tuple[str, str], result: str) -> Launch:
         axis = self.axis % len(shape)
-        return [math.prod(shape[:axis]), math.prod(shape[axis + 1 :])]
+        extents = {"outer": math.prod(shape[:axis]), "inner": math.prod(shape[axis + 1 :])}
+        return Launch("cross", extents, reads=factors, writes=[result])
 
-    def forward_kernel(self, shape: Shape, dtype: str) -> Launch:
-        return Launch("cross", self._extents(shape))
+    def forward_kernel(self, a: Tensor, b: Tensor) -> Launch:
+        return self._launch(a.shape, ("a", "b"), OUTPUT)
 
-    def backward_kernel(self, shape: Shape, dtype: str, argument: str) -> Launch:
-        return Launch("cross", self._extents(shape), reads=GRADIENT_FACTORS[argument])
-
-    def forward_formula(self, a: Tensor, b: Tensor) -> Tensor:
-        axis = self.axis % len(a.shape)
-        p, q = ([x.slice(axis, i, i + 1).for_arithmetic() for i in range(3)] for x in (a, b))
-        return concat([p[i] * q[j] - p[j] * q[i] for i, j in ((1, 2), (2, 0), (0, 1))], axis)
-
-    def backward_formula(self, gradient: Tensor, saved: Saved, argument: str) -> Tensor:
-        tensors = {GRADIENT: gradient, **saved.tensors}
-        return self.forward_formula(*(tensors[name] for name in GRADIENT_FACTORS[argument]))
+    def backward_kernel(self, a: Tensor, b: Tensor) -> list[Launch]:
+        return [
+            self._launch(a.shape, ("b", GRADIENT), "a"),
+            self._launch(b.shape, (GRADIENT, "a"), "b"),
+        ]
 
 
 def cross(a: Data, b: Data, axis: int = -1, name: str | None = None) -> Data:

@@ -4,28 +4,23 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, ClassVar
 
-from mxops._core import Data, Launch, Reduction, Saved, Shape, Tensor, apply
+from mxops._core import Launch, Reduction, Shape, Tensor
+from mxops._core.gradients import derive
 from mxops._core.parameters import Axes, one_of
-from mxops._core.reduction import grouping
 from mxops._core.shapes import resolve_axes
+from mxops._runtime.calling import Data, apply
 
 
 class NormProp(Reduction, op_type="mxops_norm"):
-    saves = ("data",)
+    example: ClassVar = {"axis": 3, "keepdims": True}
 
     ord: Annotated[int, one_of(1, 2)] = 2
     axis: Axes = None
 
     def reduced_axes(self, shape: Shape) -> tuple[int, ...]:
         return resolve_axes(self.axis, shape)
-
-    def forward_kernel(self, shape: Shape, dtype: str) -> Launch:
-        return Launch(f"l{self.ord}_forward", grouping(shape, self.reduced_axes(shape)))
-
-    def backward_kernel(self, shape: Shape, dtype: str, argument: str) -> Launch:
-        return Launch(f"l{self.ord}_backward", grouping(shape, self.reduced_axes(shape)))
 
     def _scaled(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """x / scale, its L2 norm, and the scale. Only float64 needs one for its squares to fit."""
@@ -37,18 +32,24 @@ class NormProp(Reduction, op_type="mxops_norm"):
             wide = x / scale
         return wide, (wide * wide).sum(axes).sqrt(), scale
 
-    def forward_formula(self, x: Tensor) -> Tensor:
+    def formula(self, x: Tensor) -> Tensor:
         if self.ord == 1:
             return self.as_output(abs(x).sum(self.reduced_axes(x.shape)), x)
         _, length, scale = self._scaled(x)
         return self.as_output(length * scale, x)
 
-    def backward_formula(self, gradient: Tensor, saved: Saved, argument: str) -> Tensor:
-        x, incoming = saved["data"], self.per_group(gradient, saved.shape)
+    def gradient_formula(self, gradient: Tensor, x: Tensor) -> list[Tensor | None]:
         if self.ord == 1:
-            return (x > 0).choose(1, (x < 0).choose(-1, x)) * incoming.cast(x.dtype)
+            return derive(self.formula(x), gradient, [x])
         scaled, length, _ = self._scaled(x)
-        return scaled / length.equals(0).choose(1, length) * incoming
+        incoming = gradient if self.keepdims else gradient.unsqueeze(self.reduced_axes(x.shape))
+        return [scaled / (length == 0).choose(1, length) * incoming.for_sums()]
+
+    def forward_kernel(self, x: Tensor) -> Launch:
+        return self.launch(f"l{self.ord}_forward", x)
+
+    def backward_kernel(self, x: Tensor) -> Launch:
+        return self.launch(f"l{self.ord}_backward", x)
 
 
 def norm(

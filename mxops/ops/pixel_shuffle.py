@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, ClassVar
 
-from mxops._core import Data, Rearrangement, apply
+from mxops._core import Rearrangement
 from mxops._core.parameters import Factors, one_of
 from mxops._core.tiling import CHANNEL
+from mxops._runtime.calling import Data, apply
 
 
 class _ChannelTiles(Rearrangement):
+    example: ClassVar = {"factor": 2}
+
     factor: Factors
     order: Annotated[str, one_of("CRD", "DCR")] = "CRD"
 

@@ -5,14 +5,14 @@ With ``n = 2**bits - 1``, ``q(v) = round(v * n) / n``, and ties go to even.
 
 from __future__ import annotations
 
-from typing import Annotated
+from typing import Annotated, ClassVar
 
-from mxops._core import Data, Launch, Operator, Saved, Shape, Tensor, apply, elementwise
+from mxops._core import Launch, Operator, Shape, Tensor, elementwise, straight_through
 from mxops._core.literals import Literal
 from mxops._core.parameters import integer, literal, one_of, require
 from mxops._core.reduction import grouping
-from mxops.ops.clip import gradient_within
-from mxops.ops.tanh import tanh_slope
+from mxops._core.tensor import SEED
+from mxops._runtime.calling import Data, apply
 
 FULL_PRECISION = 32
 NOISE_MODULUS = 2**25 - 39
@@ -25,37 +25,40 @@ def _bits(value: Literal) -> int:
     return bits
 
 
-def _binary_sign(x: Tensor) -> Tensor:
-    return (x < 0).choose(-1, x.equals(x).choose(1, x))
+def binary_sign(x: Tensor) -> Tensor:
+    return x.clip(-1, 0).floor() * 2 + 1
 
 
-def _noise(like: Tensor, seed: int) -> Tensor:
+def _or_one(magnitude: Tensor) -> Tensor:
+    return magnitude + (magnitude == 0)
+
+
+def _noise(like: Tensor) -> Tensor:
     """Uniform in (-1/2, 1/2): a hash of the seed and the position, in exact float64 arithmetic."""
-    positions = like.positions()
-    state = positions % NOISE_MODULUS
-    page = (positions - state) / NOISE_MODULUS
+    seed, positions = Tensor.input(SEED, (), "float64"), like.positions()
+    state = positions.remainder(NOISE_MODULUS)
+    offset = positions + (positions - state) / NOISE_MODULUS
     for shift in (0, 13, 26, 39):
-        state = (state * state + positions + page + (seed >> shift) % 2**25) % NOISE_MODULUS
+        key = (seed / 2**shift).floor().remainder(2**25)
+        state = (state * state + offset + key).remainder(NOISE_MODULUS)
     return ((state + 0.5) / NOISE_MODULUS - 0.5).cast(like.dtype)
 
 
 class SignProp(Operator, op_type="mxops_sign"):
-    saves = ("data",)
+    def formula(self, x: Tensor) -> Tensor:
+        x = x.for_arithmetic()
+        return straight_through(binary_sign(x), x.clip(-1, 1))
 
-    def forward_kernel(self, shape: Shape, dtype: str) -> Launch:
-        return elementwise("sign_forward", shape)
+    def forward_kernel(self, x: Tensor) -> Launch:
+        return elementwise("sign_forward", x.shape)
 
-    def backward_kernel(self, shape: Shape, dtype: str, argument: str) -> Launch:
-        return elementwise("clip_backward", shape, -1, 1)
-
-    def forward_formula(self, x: Tensor) -> Tensor:
-        return _binary_sign(x)
-
-    def backward_formula(self, gradient: Tensor, saved: Saved, argument: str) -> Tensor:
-        return gradient_within(gradient, saved["data"], -1, 1)
+    def backward_kernel(self, x: Tensor) -> Launch:
+        return elementwise("clip_backward", x.shape, low=-1, high=1)
 
 
 class _Quantizer(Operator):
+    example: ClassVar = {"bits": 2}
+
     bits: Annotated[int, literal("an integer from 1 to 16, or 32 for no change", _bits)]
 
     @property
@@ -68,34 +71,30 @@ class _Quantizer(Operator):
 
     def signed_level(self, x: Tensor, offset: Tensor | None = None) -> Tensor:
         """The nearest level from -1 to 1, for x in that range, nudged by `offset` steps."""
-        scaled = (x + 1) / 2 * self.steps
-        step = (scaled if offset is None else scaled + offset).clip(0, self.steps).round()
-        return (step + step - self.steps) / self.steps
+        half = x.constant(self.steps / 2)
+        scaled = (x + 1) * half
+        nudged = scaled if offset is None else (scaled + offset).clip(0, self.steps)
+        return (nudged.round_small() - half) / half
 
 
 class QuantizeActivationProp(_Quantizer, op_type="mxops_quantize_activation"):
-    saves = ("data",)
-
-    def forward_kernel(self, shape: Shape, dtype: str) -> Launch:
-        if self.bits == FULL_PRECISION:
-            return elementwise("copy", shape)
-        return elementwise("quantize_activation", shape, self.steps)
-
-    def backward_kernel(self, shape: Shape, dtype: str, argument: str) -> Launch:
-        return elementwise("clip_backward", shape, 0, 1)
-
-    def forward_formula(self, x: Tensor) -> Tensor:
+    def formula(self, x: Tensor) -> Tensor:
         if self.bits == FULL_PRECISION:
             return x
-        return (x.for_arithmetic().clip(0, 1) * self.steps).round() / self.steps
+        clipped = x.for_arithmetic().clip(0, 1)
+        steps = clipped.constant(self.steps)
+        return (clipped * steps).round_small() / steps
 
-    def backward_formula(self, gradient: Tensor, saved: Saved, argument: str) -> Tensor:
-        return gradient_within(gradient, saved["data"], 0, 1)
+    def forward_kernel(self, x: Tensor) -> Launch:
+        if self.bits == FULL_PRECISION:
+            return elementwise("copy", x.shape)
+        return elementwise("quantize_activation", x.shape, steps=self.steps)
+
+    def backward_kernel(self, x: Tensor) -> Launch:
+        return elementwise("clip_backward", x.shape, low=0, high=1)
 
 
 class QuantizeWeightProp(_Quantizer, op_type="mxops_quantize_weight"):
-    saves = ("data",)
-
     per: Annotated[str, one_of("tensor", "filter")] = "tensor"
 
     @property
@@ -105,56 +104,51 @@ class QuantizeWeightProp(_Quantizer, op_type="mxops_quantize_weight"):
     def _axes(self, shape: Shape) -> range:
         return range(1 if self.per == "filter" else 0, len(shape))
 
-    def _launch(self, kernel: str, shape: Shape) -> Launch:
-        return Launch(kernel, grouping(shape, self._axes(shape)), [self.steps])
-
-    def forward_kernel(self, shape: Shape, dtype: str) -> Launch:
-        if self.bits == FULL_PRECISION:
-            return elementwise("copy", shape)
-        kernel = "binarize_weight" if self.bits == 1 else "quantize_weight_forward"
-        return self._launch(kernel, shape)
-
-    def backward_kernel(self, shape: Shape, dtype: str, argument: str) -> Launch:
-        return self._launch("quantize_weight_backward", shape)
-
-    def _squashed(self, w: Tensor) -> tuple[Tensor, Tensor]:
-        """tanh(w), and its largest magnitude or else 1."""
-        squashed = w.for_arithmetic().tanh()
-        top = abs(squashed).max(self._axes(w.shape))
-        return squashed, top.equals(0).choose(1, top)
-
-    def forward_formula(self, w: Tensor) -> Tensor:
+    def formula(self, w: Tensor) -> Tensor:
         if self.bits == FULL_PRECISION:
             return w
         if self.bits == 1:
-            return _binary_sign(w) * abs(w).mean(self._axes(w.shape)).cast(w.dtype)
-        squashed, top = self._squashed(w)
-        return self.signed_level(squashed / top)
+            return binary_sign(w) * abs(w).mean(self._axes(w.shape)).cast(w.dtype)
+        squashed = w.for_arithmetic().tanh()
+        top = abs(squashed).max(self._axes(w.shape)).detach()
+        return self.signed_level(squashed / _or_one(top))
 
-    def backward_formula(self, gradient: Tensor, saved: Saved, argument: str) -> Tensor:
-        squashed, top = self._squashed(saved["data"])
-        return gradient.for_arithmetic() * tanh_slope(squashed) / top
+    def _launch(self, kernel: str, w: Tensor, **arguments: float) -> Launch:
+        return Launch(kernel, {"grouping": grouping(w.shape, self._axes(w.shape)), **arguments})
+
+    def forward_kernel(self, w: Tensor) -> Launch:
+        if self.bits == FULL_PRECISION:
+            return elementwise("copy", w.shape)
+        if self.bits == 1:
+            return self._launch("binarize_weight", w)
+        return self._launch("quantize_weight_forward", w, steps=self.steps)
+
+    def backward_kernel(self, w: Tensor) -> Launch:
+        return self._launch("quantize_weight_backward", w)
 
 
 class QuantizeGradientProp(_Quantizer, op_type="mxops_quantize_gradient"):
+    saves = ()
+    example: ClassVar = {"bits": 16}
+
     @property
     def draws_noise(self) -> bool:
         return self.bits != FULL_PRECISION
 
-    def forward_kernel(self, shape: Shape, dtype: str) -> Launch:
-        return elementwise("copy", shape)
-
-    def backward_kernel(self, shape: Shape, dtype: str, argument: str) -> Launch:
-        return Launch("quantize_gradient", grouping(shape, range(1, len(shape))), [self.steps])
-
-    def forward_formula(self, x: Tensor) -> Tensor:
+    def formula(self, x: Tensor) -> Tensor:
         return x
 
-    def backward_formula(self, gradient: Tensor, saved: Saved, argument: str) -> Tensor:
+    def gradient_formula(self, gradient: Tensor, x: Tensor) -> list[Tensor]:
         gradient = gradient.for_arithmetic()
-        top = abs(gradient).max(range(1, len(saved.shape)))
-        unit = gradient / top.equals(0).choose(1, top)
-        return self.signed_level(unit, _noise(gradient, saved.seed)) * top
+        top = abs(gradient).max(range(1, len(x.shape)))
+        return [self.signed_level(gradient / _or_one(top), _noise(gradient)) * top]
+
+    def forward_kernel(self, x: Tensor) -> Launch:
+        return elementwise("copy", x.shape)
+
+    def backward_kernel(self, x: Tensor) -> Launch:
+        samples = grouping(x.shape, range(1, len(x.shape)))
+        return Launch("quantize_gradient", {"grouping": samples, "steps": self.steps})
 
 
 def sign(x: Data, name: str | None = None) -> Data:

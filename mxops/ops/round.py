@@ -4,27 +4,26 @@ from __future__ import annotations
 
 from typing import Annotated
 
-from mxops._core import NUMBERS, Data, Launch, Operator, Saved, Shape, Tensor, apply, elementwise
+from mxops._core import NUMBERS, Launch, Operator, Tensor, elementwise
 from mxops._core.parameters import Grad, one_of
+from mxops._runtime.calling import Data, apply
 
 
 class RoundProp(Operator, op_type="mxops_round"):
     dtypes = NUMBERS
+    saves = ()
 
     ties: Annotated[str, one_of("even", "away")] = "even"
     grad: Grad = "ste"
 
-    def forward_kernel(self, shape: Shape, dtype: str) -> Launch:
-        return elementwise(f"round_{self.ties}" if dtype.startswith("float") else "copy", shape)
+    def formula(self, x: Tensor) -> Tensor:
+        return x.for_arithmetic().round(self.ties) if x.is_float else x.detach()
 
-    def backward_kernel(self, shape: Shape, dtype: str, argument: str) -> Launch:
-        return elementwise("fill", shape, 0)
+    def forward_kernel(self, x: Tensor) -> Launch:
+        return elementwise(f"round_{self.ties}" if x.is_float else "copy", x.shape)
 
-    def forward_formula(self, x: Tensor) -> Tensor:
-        return x.for_arithmetic().round(self.ties) if x.dtype.startswith("float") else x
-
-    def backward_formula(self, gradient: Tensor, saved: Saved, argument: str) -> Tensor:
-        return gradient.constant(0).broadcast_like(gradient)
+    def backward_kernel(self, x: Tensor) -> Launch:
+        return elementwise("fill", x.shape, value=0)
 
 
 def round(x: Data, ties: str = "even", grad: str = "ste", name: str | None = None) -> Data:

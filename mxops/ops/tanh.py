@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-from mxops._core import OUTPUT, Data, Launch, Operator, Saved, Shape, Tensor, apply, elementwise
+from mxops._core import OUTPUT, Launch, Operator, Tensor, elementwise
 from mxops._core.parameters import Grad
-
-
-def tanh_slope(y: Tensor) -> Tensor:
-    """The derivative from the value. The factors are exact near ±1, where 1 - y² isn't."""
-    return (1 - y) * (y + 1)
+from mxops._runtime.calling import Data, apply
 
 
 class TanhProp(Operator, op_type="mxops_tanh"):
@@ -16,17 +12,14 @@ class TanhProp(Operator, op_type="mxops_tanh"):
 
     grad: Grad = "exact"
 
-    def forward_kernel(self, shape: Shape, dtype: str) -> Launch:
-        return elementwise("tanh_forward", shape)
+    def formula(self, x: Tensor) -> Tensor:
+        return x.for_arithmetic().tanh()
 
-    def backward_kernel(self, shape: Shape, dtype: str, argument: str) -> Launch:
-        return elementwise("tanh_backward", shape)
+    def forward_kernel(self, x: Tensor) -> Launch:
+        return elementwise("tanh_forward", x.shape)
 
-    def forward_formula(self, x: Tensor) -> Tensor:
-        return x.tanh()
-
-    def backward_formula(self, gradient: Tensor, saved: Saved, argument: str) -> Tensor:
-        return gradient.for_arithmetic() * tanh_slope(saved[OUTPUT].for_arithmetic())
+    def backward_kernel(self, x: Tensor) -> Launch:
+        return elementwise("tanh_backward", x.shape)
 
 
 def tanh(x: Data, grad: str = "exact", name: str | None = None) -> Data:

@@ -24,7 +24,7 @@ AMAX = Table(
     dtypes=NUMBERS,
     ulps=1,
     # A broadcast gradient is summed in float64, and its terms may cancel.
-    backward_slack=lambda g, axis=None, broadcast=False, **_: (
+    backward_slack=lambda g, x, axis=None, broadcast=False, **_: (
         np.finfo(float).eps * np.abs(g).sum(axis, keepdims=True) if broadcast else 0
     ),
     cases=[

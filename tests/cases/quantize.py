@@ -129,7 +129,9 @@ QUANTIZE_GRADIENT = Table(
     "quantize_gradient",
     forward=lambda x, bits: x,
     backward=gradient_backward,
-    backward_slack=lambda g, bits: 0 if bits == 32 else 2 * sample_range(g) / (2**bits - 1),
+    backward_slack=lambda g, x, dtype, bits: (
+        0 if bits == 32 else 2 * sample_range(g) / (2**bits - 1)
+    ),
     is_derivative=only_at_full_precision,
     ulps=4,
     cases=[*(Case((4, 3, 5), bits=bits) for bits in (8, 1, 16, 32)), Case((9,), bits=4)],

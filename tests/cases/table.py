@@ -32,10 +32,11 @@ class Bad(Case):
 
 
 class Known(Case):
-    """Values worked out by hand. `gradient` is that of the sum of the output."""
+    """Values worked out by hand. `gradient` is that of x, for the sum of the output."""
 
-    def __init__(self, x, output=None, gradient=None, dtype="float32", **params):
+    def __init__(self, x, output=None, gradient=None, dtype="float32", others=(), **params):
         self.x = np.array(x, dtype)
+        self.inputs = [self.x, *(np.array(other, dtype) for other in others)]
         super().__init__(self.x.shape, **params)
         self.output, self.gradient = output, gradient
 
@@ -58,12 +59,15 @@ class Table:
     known: list = field(default_factory=list)
     dtypes: tuple = FLOATS
     inputs: int = 1
+    other_inputs: Callable = None
+    """``other_inputs(random, x, **params)``, if those after the first aren't drawn like it."""
     ulps: int = 0
     """Relative error in units of the dtype's epsilon, and absolute error for values below 1."""
     is_derivative: Callable = lambda **params: params.get("grad") != "ste"
-    forward_slack: Callable = lambda x, dtype, **params: 0
-    backward_slack: Callable = lambda g, **params: 0
-    """Extra absolute error per element, where the definition itself leaves room."""
+    forward_slack: Callable = lambda *inputs, dtype, **params: 0
+    backward_slack: Callable = lambda g, *inputs, dtype, **params: 0
+    """Extra absolute error per element, where the definition itself leaves room. A tuple for
+    several gradients."""
 
     def __repr__(self):
         return self.name

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from mxops._runtime.protocol import UNKNOWN
+from mxops._core import UNKNOWN
 from mxops.export.onnx_stock.site import Site, converts
 
 

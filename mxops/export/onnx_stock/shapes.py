@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from mxops._runtime.protocol import UNKNOWN
+from mxops._core import UNKNOWN
 from mxops.export.onnx_stock.site import Extent, Site, converts
 
 KEEP, INFER, KEEP_REST, MERGE, SPLIT = 0, -1, -2, -3, -4

@@ -6,8 +6,7 @@ import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar, Union
 
-from mxops._core import Shape
-from mxops._runtime.protocol import UNKNOWN
+from mxops._core import UNKNOWN, Shape
 from mxops.export.attributes import attributes_of
 from mxops.export.graph import Node
 from mxops.export.inference import Value

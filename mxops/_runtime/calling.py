@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import ctypes
+from collections.abc import Sequence
 from typing import Any, TypeVar, cast
 
+from mxops._core import Array, Operator, Spec
 from mxops._core.literals import spell
-from mxops._core.operator import Operator
+from mxops._core.specs import dtype_name
 from mxops._runtime import bridge
-from mxops._runtime.protocol import Array
 
 import mxnet as mx
 import numpy as np
@@ -63,14 +64,20 @@ def _on_ndarrays(
         return kind(ctypes.c_void_p(handle))
     host_error = mx.base.get_last_ffi_error()
     # Outside NumPy mode, MXNet takes an empty array or a scalar for one of unknown shape.
-    if not mx.is_np_shape() and 0 in (inputs[0].shape or (0,)):
+    if not mx.is_np_shape() and any(0 in (array.shape or (0,)) for array in inputs):
         with mx.np_shape(True):
             return _on_ndarrays(operator, inputs, attributes, kind)
     prop = operator(**attributes)
-    prop.infer_shape([array.shape for array in inputs])
-    prop.infer_type([array.dtype for array in inputs])
+    _output_spec(prop, inputs)
     prop.infer_storage_type([array.as_nd_ndarray().stype for array in inputs])
     raise host_error
+
+
+def _output_spec(prop: Operator, arrays: Sequence[Any]) -> Spec:
+    if len(arrays) != len(prop.arguments):
+        names = ", ".join(prop.arguments)
+        raise TypeError(f"{prop.op_type}: it takes the arrays {names}, got {len(arrays)}")
+    return prop.complete([Spec(array.shape, dtype_name(array.dtype)) for array in arrays])[1]
 
 
 def _on_symbols(prop: Operator, inputs: tuple[Any, ...], name: str | None) -> Any:
@@ -102,9 +109,8 @@ def _on_numpy(prop: Operator, inputs: tuple[Any, ...]) -> Array:
     """Runs on the arrays' own memory, but on the engine's thread, which owns the OpenMP team."""
     with prop.naming_errors():
         arrays = [_dense(prop, data) for data in inputs]
-    shape = prop.infer_shape([array.shape for array in arrays])[1][0]
-    prop.infer_type([array.dtype for array in arrays])
-    output = np.empty(shape, arrays[0].dtype)
+    shape, dtype = _output_spec(prop, arrays)
+    output = np.empty(shape or (), dtype)
     with mx.np_shape(True):
         attributes = {"op_type": prop.op_type, **prop.attributes()}
         mx.base.check_call(bridge.invoke_on_buffers(arrays, output, attributes))

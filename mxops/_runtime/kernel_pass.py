@@ -1,0 +1,59 @@
+"""Plans a pass as calls of C++ kernels."""
+
+from __future__ import annotations
+
+import dataclasses
+import operator
+import re
+import struct
+from typing import Any
+
+from mxops._core import GRADIENT, Launch, elementwise
+from mxops._runtime import backend
+from mxops._runtime.passes import BoundLaunch, Node, Pass
+
+
+def kernel_pass(instruction_set: str, node: Node, *, backward: bool) -> Pass:
+    return Pass([bind(each, instruction_set, node) for each in launches(node, backward=backward)])
+
+
+def launches(node: Node, *, backward: bool) -> list[Launch]:
+    def trivial(kernel: str, target: str, *reads: str, **arguments: float) -> Launch:
+        x = node.slots[node.slot_to_write(target)]
+        launch = elementwise(kernel, x.shape, **arguments)
+        return dataclasses.replace(launch, reads=reads, writes=[target], dtype=x.dtype)
+
+    fills = node.fills(backward=backward)
+    filling = [trivial("fill", name, value=value) for name, value in fills.items()]
+    if node.is_empty:
+        return filling
+    if backward and node.prop.straight_through:
+        return [trivial("copy", node.prop.arguments[0], GRADIENT), *filling]
+    return [*node.prop.launches(node.inputs, backward=backward), *filling]
+
+
+def bind(launch: Launch, instruction_set: str, node: Node) -> BoundLaunch:
+    assert launch.dtype is not None
+    address, declaration, kinds = backend.find_kernel(instruction_set, launch.kernel, launch.dtype)
+    names = re.findall(r"(\w+)\s*(?:,|$)", declaration)
+    if set(names) != set(launch.arguments):
+        raise TypeError(
+            f"the kernel {launch.kernel} takes {', '.join(names)}, "
+            f"but its launch gives {', '.join(launch.arguments)}"
+        )
+    words = []
+    for name, kind in zip(names, kinds):
+        try:
+            words += _words(launch.arguments[name], kind)
+        except (TypeError, struct.error) as error:
+            raise TypeError(f"the argument {name} of the kernel {launch.kernel}: {error}") from None
+    reads = [node.slot_to_read(name) for name in launch.reads or ()]
+    writes = [node.slot_to_write(name) for name in launch.writes or ()]
+    return BoundLaunch(address, reads, writes, words, launch.scratch, launch.elementwise)
+
+
+def _words(value: Any, kind: str) -> list[int]:
+    """As take_argument in cpp/kernels/registry.h reads them."""
+    if kind == "r":
+        return list(struct.unpack("q", struct.pack("d", value)))
+    return list(map(operator.index, [value] if kind == "i" else [len(value), *value]))

@@ -1,0 +1,126 @@
+"""Training graphs without Custom nodes. On a GPU even an empty one loses to stock operators."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from mxops._core import UNKNOWN, Operator, Tensor, registry
+from mxops._core.tensor import ordered
+from mxops.export.graph import CUSTOM, Graph, operator_of
+from mxops.export.inference import infer
+from mxops.export.lowering import input_tensors, lower
+
+import mxnet as mx
+from mxnet import gluon
+from mxnet.gluon.block import _flatten, _regroup
+
+STATIC = {"static_alloc": True, "static_shape": True}
+
+
+def inline(net: Any, *example_inputs: Any) -> Any:
+    """The same outputs and gradients, from stock operators in place of our Custom nodes.
+
+    ``inline(net, *example_inputs)`` returns a hybridized block that shares the parameters of
+    `net`: train that, then save or export `net`. ``inline(sym, input_shapes)`` returns a symbol.
+    The batch size stays free. An operator that has no such form stays a Custom node.
+    """
+    if isinstance(net, mx.sym.Symbol):
+        if len(example_inputs) != 1 or not isinstance(example_inputs[0], Mapping):
+            raise TypeError("inline takes a symbol with its input shapes by name, as a dict")
+        return _inline_symbol(net, example_inputs[0], {})
+    if not isinstance(net, gluon.HybridBlock):
+        raise TypeError(f"inline takes a HybridBlock or a Symbol, got {type(net).__name__}")
+    return InlinedBlock(net, example_inputs)
+
+
+class InlinedBlock(gluon.HybridBlock):
+    """Runs the graph that `net` has for inputs like the examples."""
+
+    def __init__(self, net: gluon.HybridBlock, examples: Sequence[Any]) -> None:
+        super().__init__(prefix="")
+        arrays, self._input_format = _flatten(list(examples), "input")
+        if not any(isinstance(x, mx.nd.NDArray) for x in arrays):
+            raise TypeError("inline needs example inputs after the net, as NDArrays")
+        parameters = net.collect_params()
+        if any(parameter._deferred_init for parameter in parameters.values()):
+            with mx.autograd.pause():
+                net(*examples)
+        self._params.update(parameters)
+        self._reg_params = net._collect_params_with_prefix()
+
+        self._inputs = [
+            None if x is None else _variable(f"data{i}", x) for i, x in enumerate(arrays)
+        ]
+        outputs, self._output_format = _flatten(
+            net(*_regroup(self._inputs, self._input_format)), "output"
+        )
+        graph = mx.sym.Group([output.as_nd_ndarray() for output in outputs])
+        used = {v.name: x for v, x in zip(self._inputs, arrays) if v is not None}
+        used = {name: used[name] for name in graph.list_inputs() if name in used}
+        dtypes = {name: x.dtype for name, x in {**parameters, **used}.items()}
+        self._graph = _inline_symbol(graph, {name: x.shape for name, x in used.items()}, dtypes)
+        self.hybridize(**(dict(net._flags) or STATIC))
+
+    def forward(self, x: Any, *args: Any) -> Any:
+        flat, input_format = _flatten([x, *args], "input")
+        if input_format != self._input_format:
+            raise TypeError("an inlined net takes as many inputs as its examples, nested alike")
+        if any(isinstance(each, mx.sym.Symbol) for each in flat):
+            return self.hybrid_forward(mx.sym, x, *args)
+        with next(each for each in flat if each is not None).ctx:
+            return self._call_cached_op(x, *args)
+
+    def hybrid_forward(self, F: Any, *inputs: Any, **_: Any) -> Any:
+        given = {
+            v.name: x
+            for v, x in zip(self._inputs, _flatten(list(inputs), "input")[0])
+            if v is not None
+        }
+        wanted = set(self._graph.list_inputs())
+        graph = self._graph(
+            **{name: x.as_nd_ndarray() for name, x in given.items() if name in wanted}
+        )
+        in_numpy_mode = any(type(x) is not mx.sym.Symbol for x in given.values())
+        outputs = [each.as_np_ndarray() if in_numpy_mode else each for each in graph]
+        return _regroup(outputs, self._output_format)
+
+
+def _variable(name: str, like: Any) -> Any:
+    symbol = mx.sym.var(name)
+    return symbol.as_np_ndarray() if isinstance(like, mx.np.ndarray) else symbol
+
+
+def _inline_symbol(
+    symbol: mx.sym.Symbol, input_shapes: Mapping[str, Sequence[int]], dtypes: Mapping[str, Any]
+) -> mx.sym.Symbol:
+    graph = Graph.of(symbol)
+    operators = {
+        index: operator_of(node)
+        for index, node in enumerate(graph.nodes)
+        if node["op"] == CUSTOM and node["attrs"]["op_type"] in registry.operators
+    }
+    values = infer(graph, input_shapes, dtypes)
+    rigid = any(
+        _depends_on_extents(
+            prop, input_tensors(prop, (values[x] for x in graph.nodes[i]["inputs"]))
+        )
+        for i, prop in operators.items()
+    )
+    # The image size stays free too if the graph allows, with channels first or else last.
+    for first, spared in ((2, 0), (1, 1)) if rigid else ():
+        axes = {name: range(first, len(shape) - spared) for name, shape in input_shapes.items()}
+        with contextlib.suppress(ValueError):
+            values = infer(graph, input_shapes, dtypes, axes)
+            break
+    inlined = lower(graph, operators, values, input_shapes, rigid=rigid, trainable=True).symbol()
+    return inlined if type(symbol) is mx.sym.Symbol else inlined.as_np_ndarray()
+
+
+def _depends_on_extents(prop: Operator, inputs: Sequence[Tensor]) -> bool:
+    """Whether the formula moves or reduces an array whose size follows the inputs'."""
+    if not prop.has_formula or all(UNKNOWN not in x.shape for x in inputs):
+        return False
+    value = prop.trace(inputs)
+    return any(x.shape != value.shape for x in ordered([value]) if UNKNOWN in x.shape)

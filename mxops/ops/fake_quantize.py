@@ -1,0 +1,109 @@
+"""The quantizer of Learned Step Size Quantization (Esser et al., arXiv 1902.08153)."""
+
+from __future__ import annotations
+
+from typing import Annotated, ClassVar
+
+from mxops._core import Launch, Operator, Shape, Spec, Tensor
+from mxops._core.literals import Literal
+from mxops._core.parameters import Flag, OptionalAxis, integer, literal, require
+from mxops._core.reduction import grouping
+from mxops._core.shapes import resolve_axes
+from mxops._runtime.calling import Data, apply
+from mxops.ops.quantize import binary_sign
+
+
+def _bits(value: Literal) -> int:
+    bits = integer(value, least=1)
+    require(bits <= 16)
+    return bits
+
+
+class FakeQuantizeProp(Operator, op_type="mxops_fake_quantize"):
+    arguments = ("data", "step")
+    keeps_shape = True
+    example: ClassVar = {"bits": 3, "signed": True, "axis": 1}
+
+    bits: Annotated[int, literal("an integer from 1 to 16", _bits)]
+    signed: Flag = False
+    axis: OptionalAxis = None
+
+    @property
+    def is_binary(self) -> bool:
+        return self.signed and self.bits == 1
+
+    @property
+    def bounds(self) -> tuple[int, int]:
+        """The lowest and the highest level."""
+        if self.is_binary:
+            return -1, 1
+        low = -(1 << self.bits - 1) if self.signed else 0
+        return low, low + (1 << self.bits) - 1
+
+    def _shared_axes(self, shape: Shape) -> list[int]:
+        """Those along which the step is the same."""
+        own = () if self.axis is None else resolve_axes([self.axis], shape)
+        return [axis for axis in range(len(shape)) if axis not in own]
+
+    def infer(self, x: Spec, step: Spec) -> tuple[list[Spec], Spec]:
+        x = Spec(x.shape, self.shared_dtype([x, step]))
+        steps: Shape | None = (1,) if self.axis is None else None
+        if self.axis is not None and x.shape is not None:
+            steps = tuple(x.shape[axis] for axis in resolve_axes([self.axis], x.shape))
+        return [x, Spec(steps, x.dtype)], x
+
+    def _scaled(self, x: Tensor, step: Tensor) -> tuple[Tensor, Tensor]:
+        """x / step, and the step in a form that broadcasts."""
+        step = step.for_arithmetic()
+        is_valid = step > 0
+        step = step * (is_valid / is_valid)  # NaN otherwise.
+        step = step.reshape(()) if self.axis is None else step.unsqueeze(self._shared_axes(x.shape))
+        return x.for_arithmetic() / step, step
+
+    def _level(self, clipped: Tensor) -> Tensor:
+        return binary_sign(clipped) if self.is_binary else clipped.round_small()
+
+    def formula(self, x: Tensor, step: Tensor) -> Tensor:
+        scaled, step = self._scaled(x, step)
+        return self._level(scaled.clip(*self.bounds)) * step
+
+    def gradient_formula(self, gradient: Tensor, x: Tensor, step: Tensor) -> list[Tensor]:
+        scaled, _ = self._scaled(x, step)
+        clipped = scaled.clip(*self.bounds)
+        is_inside = clipped == scaled
+        slope = self._level(clipped) - clipped * is_inside
+        total = (gradient.for_arithmetic() * slope).sum(self._shared_axes(x.shape))
+        return [is_inside.choose(gradient, 0), total.reshape(step.shape)]
+
+    def _launch(self, kernel: str, x: Tensor) -> Launch:
+        low, high = self.bounds
+        groups = grouping(x.shape, self._shared_axes(x.shape))
+        return Launch(
+            kernel, {"grouping": groups, "low": low, "high": high, "binary": self.is_binary}
+        )
+
+    def forward_kernel(self, x: Tensor, step: Tensor) -> Launch:
+        return self._launch("fake_quantize_forward", x)
+
+    def backward_kernel(self, x: Tensor, step: Tensor) -> Launch:
+        return self._launch("fake_quantize_backward", x)
+
+
+def fake_quantize(
+    x: Data,
+    step: Data,
+    bits: int,
+    signed: bool = False,
+    axis: int | None = None,
+    name: str | None = None,
+) -> Data:
+    """``step * round(clip(x / step, low, high))``: the quantizer of LSQ (arXiv 1902.08153).
+
+    `step` has shape ``(1,)``, or one element per slice of `axis`. One that is not positive gives
+    NaN. The levels run from 0 to ``2**bits - 1``, or if signed from ``-2**(bits-1)`` to
+    ``2**(bits-1) - 1``. Signed at 1 bit, they are -1 and +1, by `sign`. Ties go to even.
+
+    With ``u = x / step``, the gradient of `x` is ``g`` where ``low <= u <= high``, else 0. That of
+    `step` sums ``g * (round(u) - u)`` there, ``g * low`` below and ``g * high`` above.
+    """
+    return apply(FakeQuantizeProp, x, step, name=name, bits=bits, signed=signed, axis=axis)

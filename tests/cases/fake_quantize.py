@@ -1,0 +1,97 @@
+import numpy as np
+
+from cases.table import INF, NAN, Bad, Case, Known, Table
+
+
+def shared_axes(x, axis):
+    return tuple(a for a in range(x.ndim) if axis is None or a != axis % x.ndim)
+
+
+def steps(random, x, bits=None, signed=False, axis=None):
+    """Few significant bits, so that ties and bounds are hit exactly."""
+    count = x.shape[axis] if isinstance(axis, int) and -x.ndim <= axis < x.ndim else 1
+    return [random.choice([0.5, 0.25, 0.375, 0.03125], count).astype(x.dtype)]
+
+
+def levels(x, step, bits, signed=False, axis=None):
+    """x in steps, whether that is within the range, its level, and the step as it broadcasts."""
+    step = np.where(step > 0, step, NAN)
+    step = step[0] if axis is None else np.expand_dims(step, shared_axes(x, axis))
+    u = x / step
+    if signed and bits == 1:
+        return u, np.abs(u) <= 1, np.where(u == 0, 1, np.sign(u)), step
+    low, high = (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1) if signed else (0, 2**bits - 1)
+    return u, (low <= u) & (u <= high), np.rint(np.clip(u, low, high)), step
+
+
+def forward(x, step, **params):
+    _, _, level, step = levels(x, step, **params)
+    return level * step
+
+
+def backward(g, x, step, **params):
+    u, inside, level, _ = levels(x, step, **params)
+    terms = g * np.where(inside, level - u, level)
+    return np.where(inside, g, 0), np.reshape(terms.sum(shared_axes(x, params.get("axis"))), -1)
+
+
+def backward_slack(g, x, step, dtype, **params):
+    """The step's terms may cancel, and each has the rounding error of x / step."""
+    sizes = np.abs(g) * (np.abs(levels(x, step, **params)[2]) + 1)
+    eps = np.finfo(np.result_type(dtype, np.float32)).eps
+    return 0, eps * np.reshape(sizes.sum(shared_axes(x, params.get("axis"))), -1)
+
+
+FAKE_QUANTIZE = Table(
+    "fake_quantize",
+    forward,
+    backward,
+    backward_slack=backward_slack,
+    inputs=2,
+    other_inputs=steps,
+    is_derivative=lambda **_: False,
+    ulps=1,
+    cases=[
+        Case((2, 3, 5), bits=3, signed=True, axis=1),
+        *(Case((2, 3, 17), bits=bits) for bits in (1, 2, 8, 16)),
+        *(Case((2, 3, 17), bits=bits, signed=True) for bits in (1, 2, 16)),
+        Case((4, 3, 5), bits=4, signed=True, axis=0),
+        Case((4, 3, 5), bits=1, signed=True, axis=-1),
+        Case((2, 1, 2, 3, 1, 2, 2), bits=2, axis=3),
+    ],
+    of_length=lambda n: [Case((n,), bits=2), Case((3, n), bits=3, signed=True, axis=1)],
+    large=[
+        Case((7, 10007), bits=4),
+        Case((5, 3, 7001), bits=8, signed=True, axis=1),
+        Case((9001, 7), bits=2, signed=True, axis=1),
+    ],
+    empty=[Case((0, 3), bits=2), Case((0, 3), bits=2, axis=1), Case((0, 3), bits=2, axis=0)],
+    known=[
+        Known(
+            [-1, 0, 0.25, 0.75, 1.5, 1.6],
+            [0, 0, 0, 1, 1.5, 1.5],
+            [0, 1, 1, 1, 1, 0],
+            others=[[0.5]],
+            bits=2,
+        ),
+        Known(
+            [-1.1, -1, 0.6, INF, NAN],
+            [-1, -1, 0.5, 0.5, NAN],
+            [0, 1, 0, 0, 0],
+            others=[[0.5]],
+            bits=2,
+            signed=True,
+        ),
+        Known([-3, -0.1, 0, 2], [-2, -2, 2, 2], [0, 1, 1, 1], others=[[2]], bits=1, signed=True),
+        Known(
+            [1, 1, 1, 1], [1, NAN, NAN, NAN], [1, 0, 0, 0], others=[[1, 0, -1, NAN]], bits=2, axis=0
+        ),
+        Known([6e4], [6e4], dtype="float16", others=[[1]], bits=16),
+    ],
+    bad=[
+        *(Bad(f"bits must be an integer from 1 to 16, got '{n}'", (3,), bits=n) for n in (0, 32)),
+        Bad("axis must be from -1 to 0", (3,), bits=2, axis=1),
+        Bad("axis must be an integer or None", (3,), bits=2, axis=(0,)),
+        Bad("dtype must be one of .*, got int8", (3,), "int8", bits=2),
+    ],
+)
