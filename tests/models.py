@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from contextlib import contextmanager
 
 import mxnet as mx
 import numpy as np
@@ -39,3 +40,13 @@ def imported(net, folder, *inputs):
     names = [f"data{index}" for index in range(len(inputs))] if inputs[1:] else ["data"]
     files = str(folder / "net-symbol.json"), str(folder / "net-0000.params")
     return nn.SymbolBlock.imports(files[0], names, files[1])
+
+
+@contextmanager
+def numpy_mode(active=True):
+    with mx.np_shape(active), mx.util.np_array(active):
+        yield
+
+
+def levels(x, step, low, high):
+    return step * np.rint(np.clip(x / step, low, high))

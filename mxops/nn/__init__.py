@@ -9,6 +9,8 @@ from mxops.nn.layers import QConv1D as QConv1D
 from mxops.nn.layers import QConv2D as QConv2D
 from mxops.nn.layers import QConv3D as QConv3D
 from mxops.nn.layers import QDense as QDense
+from mxops.nn.learned import LearnedQuantizer as LearnedQuantizer
+from mxops.nn.quantization import quantize as quantize
 from mxops.nn.summarizing import summary as summary
 
 globals().update(blocks.BLOCKS)

@@ -56,7 +56,7 @@ def convert(
     left = []
     for path, block in walk(net):
         reasons = []
-        if has_weights(block) and min(weight_bits, grad_bits) != FULL_PRECISION:
+        if has_weights(block.params.values()) and min(weight_bits, grad_bits) != FULL_PRECISION:
             reasons.append(
                 skipped.get(block) or _quantize_layer(block, weight_bits, per, grad_bits)
             )
@@ -75,8 +75,9 @@ def convert(
     if verbose:
         reports.print_left_in_float(dict.fromkeys(left))
     if weight_bits != FULL_PRECISION and (bare := unnormalized_layers(net, graph)):
+        names = ", ".join(bare[:5]) + (f" and {len(bare) - 5} more" if bare[5:] else "")
         warnings.warn(
-            f"no BatchNorm follows {', '.join(bare)}. DoReFa's quantizers change the scale of a "
+            f"no BatchNorm follows {names}. DoReFa's quantizers change the scale of a "
             "layer's output, so the copy may never regain its accuracy. mxops.nn.quantize keeps "
             "the scale.",
             stacklevel=2,

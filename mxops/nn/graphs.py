@@ -50,6 +50,26 @@ def graph_of(block: gluon.SymbolBlock) -> Graph:
     return Graph.of(block._cached_graph[1])
 
 
+def working_nodes(block: gluon.SymbolBlock, graph: Graph) -> dict[int, set[gluon.Parameter]]:
+    """The nodes that work on the data, each with the parameters that it brings in.
+
+    A node that depends on parameters alone counts as a part of those that use it.
+    """
+    behind: dict[int, set[gluon.Parameter]] = {}
+    working = {}
+    for index, node in enumerate(graph.nodes):
+        sources = [behind.get(source) for source, _ in node["inputs"]]
+        parameters = {parameter for source in sources for parameter in source or ()}
+        if node["op"] == VARIABLE:
+            if node["name"] in block.params:
+                behind[index] = {block.params[node["name"]]}
+        elif None in sources or node["op"] in LAYER_OPERATORS:
+            working[index] = parameters
+        else:
+            behind[index] = parameters
+    return working
+
+
 def probe(
     block: gluon.SymbolBlock, graph: Graph, entries: Sequence[Entry]
 ) -> Callable[[Any], dict[Entry, Any]]:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from mxops.nn.blocks import QuantizeActivation, QuantizeWeight, Sign
+from mxops.nn.blocks import FakeQuantize, QuantizeActivation, QuantizeWeight, Sign
+from mxops.nn.learned import LearnedQuantizer
 from mxops.ops.quantize import (
     FULL_PRECISION,
     QuantizeGradientProp,
@@ -21,7 +22,7 @@ from mxnet.gluon import nn
 
 def bits_of_block(block: gluon.Block | None) -> int | None:
     """None unless the block is a quantizer that says how many bits it keeps."""
-    if isinstance(block, (QuantizeActivation, QuantizeWeight, Sign)):
+    if isinstance(block, (FakeQuantize, QuantizeActivation, QuantizeWeight, Sign)):
         return int(block.settings.get("bits", 1))
     bits = getattr(block, "bits", None)
     return bits if isinstance(bits, int) else None
@@ -76,6 +77,10 @@ class QuantizedLayer(gluon.HybridBlock):
             self.__dict__.pop(name, None)
             self._children.pop(name, None)
             setattr(self, name, block)
+            if isinstance(block, LearnedQuantizer):
+                block.cast(self.weight.dtype)
+        if isinstance(weight_quantizer, LearnedQuantizer):
+            weight_quantizer.start_from(self.weight)
         self._clear_cached_op()
 
     @property

@@ -8,7 +8,6 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
-from mxops.export.graph import VARIABLE
 from mxops.nn import graphs
 from mxops.nn.layers import QuantizedLayer, bits_of_block
 from mxops.nn.reports import print_table
@@ -139,21 +138,8 @@ def _block_row(block: gluon.Block, inputs: Any, output: Any, tally: _Tally) -> R
 
 
 def _node_rows(block: gluon.SymbolBlock, inputs: Any, tally: _Tally) -> Iterator[Row]:
-    """A node that depends on parameters alone counts as a part of the first that uses it."""
     graph = graphs.graph_of(block)
-    behind: dict[int, set[gluon.Parameter]] = {}
-    shown = {}
-    for index, node in enumerate(graph.nodes):
-        sources = [behind.get(source) for source, _ in node["inputs"]]
-        parameters = {parameter for source in sources for parameter in source or ()}
-        if node["op"] == VARIABLE:
-            if node["name"] in block.params:
-                behind[index] = {block.params[node["name"]]}
-        elif None in sources or node["op"] in graphs.LAYER_OPERATORS:
-            shown[index] = parameters
-        else:
-            behind[index] = parameters
-
+    shown = graphs.working_nodes(block, graph)
     layers = [node for node in graph.nodes if node["op"] in graphs.LAYER_OPERATORS]
     entries = [(index, 0) for index in shown] + [e for node in layers for e in node["inputs"][:2]]
     values = graphs.probe(block, graph, entries)(inputs)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import inspect
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -34,15 +34,16 @@ def blocks_named(net: gluon.Block, name: str) -> list[gluon.Block]:
     return [inner for block in named for inner in blocks_in(block)]
 
 
-def has_weights(block: gluon.Block) -> bool:
-    return any(name.endswith("weight") for name in block.params)
+def has_weights(parameters: Iterable[gluon.Parameter]) -> bool:
+    """As against biases, and the vectors of a normalisation."""
+    return any(p.name.endswith("weight") or len(p.shape or ()) > 1 for p in parameters)
 
 
 def count_inputs(net: gluon.Block) -> tuple[int, int]:
     """How many arrays the net needs, and how many it takes."""
     if isinstance(net, gluon.SymbolBlock):
         return len(net._in_format), len(net._in_format)
-    is_hybrid = type(net).forward is gluon.HybridBlock.forward
+    is_hybrid = inspect.unwrap(type(net).forward) is gluon.HybridBlock.forward
     signature = inspect.signature(type(net).hybrid_forward if is_hybrid else type(net).forward)
     after_self_and_f = list(signature.parameters.values())[2 if is_hybrid else 1 :]
     needed = optional = 0
@@ -80,10 +81,23 @@ def copy_model(net: gluon.Block) -> gluon.Block:
         if isinstance(block, gluon.HybridBlock):
             stand_ins[id(block._cached_op)] = None
     duplicate = copy.deepcopy(net, stand_ins)
-    for block in blocks_in(duplicate):
+    for parameter in duplicate.collect_params().values():
+        # A learned step refers to the weights that it starts from.
+        parameter.__dict__.update(
+            {
+                k: stand_ins[id(v)]
+                for k, v in vars(parameter).items()
+                if v is not None and id(v) in stand_ins
+            }
+        )
+    clear_compiled_graphs(duplicate)
+    return duplicate
+
+
+def clear_compiled_graphs(net: gluon.Block) -> None:
+    for block in blocks_in(net):
         if isinstance(block, gluon.HybridBlock):
             block._clear_cached_op()
-    return duplicate
 
 
 def _copy_parameter(parameter: gluon.Parameter) -> gluon.Parameter:
@@ -91,5 +105,7 @@ def _copy_parameter(parameter: gluon.Parameter) -> gluon.Parameter:
     # The old variable may date from before the shape was known.
     duplicate._trainer = duplicate._var = None
     if parameter._data is not None:
-        duplicate._init_impl(parameter._reduce(), parameter.list_ctx())
+        data = parameter._reduce()
+        duplicate.shape = data.shape  # Loading leaves a SymbolBlock's unknown.
+        duplicate._init_impl(data, parameter.list_ctx())
     return duplicate

@@ -1,0 +1,173 @@
+"""A model's layers, be they blocks or the nodes of a `SymbolBlock`: find, watch and change them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from mxops.export.graph import VARIABLE, Entry, Graph, Node
+from mxops.nn import graphs
+from mxops.nn.layers import COUNTERPARTS, QuantizedLayer
+from mxops.nn.learned import LearnedQuantizer
+from mxops.nn.trees import WEIGHTED, has_weights, on_arrays, predicting_block_by_block, walk
+
+import mxnet as mx
+from mxnet import gluon
+
+HAS_QUANTIZERS = "no change, as it has quantizers of its own"
+
+
+@dataclass(eq=False)
+class Site:
+    """Something with weights."""
+
+    name: str
+    block: gluon.Block
+    """The layer, or the `SymbolBlock` that holds it."""
+    obstacle: str
+    """Why it can't be quantized, if so."""
+    weight: gluon.Parameter | None = None
+    nodes: list[int] = field(default_factory=list)
+    """In a `SymbolBlock`, a dense or convolution layer has a node for each of its calls."""
+    weight_quantizer: LearnedQuantizer | None = None
+    input_quantizer: LearnedQuantizer | None = None
+
+
+def find_sites(net: gluon.Block) -> list[Site]:
+    sites = []
+    for block, path in {block: path for path, block in walk(net)}.items():
+        if isinstance(block, gluon.SymbolBlock):
+            sites += _node_sites(block)
+        elif isinstance(block, WEIGHTED) or has_weights(block.params.values()):
+            weight = block.weight if isinstance(block, WEIGHTED) else None
+            sites.append(Site(block.name or path, block, _obstacle(block), weight))
+    return sites
+
+
+def _low_bit_class(block: gluon.Block) -> type | None:
+    kind = type(block)
+    for base, counterpart in COUNTERPARTS.items():
+        runs_alike = kind.forward is base.forward and kind.hybrid_forward is base.hybrid_forward
+        if issubclass(kind, base) and runs_alike:
+            return counterpart if kind is base else type(kind.__name__, (counterpart, kind), {})
+    return None
+
+
+def _obstacle(block: gluon.Block) -> str:
+    if isinstance(block, QuantizedLayer):
+        own = (block.weight_quantizer, block.input_quantizer)
+        replaceable = all(each is None or isinstance(each, LearnedQuantizer) for each in own)
+        return "" if replaceable and not block.has_dorefa_weights else HAS_QUANTIZERS
+    return "" if _low_bit_class(block) else f"{type(block).__name__} has no low-bit counterpart"
+
+
+def _node_sites(block: gluon.SymbolBlock) -> list[Site]:
+    graph = graphs.graph_of(block)
+    sites: dict[tuple[str, str | None], Site] = {}
+    for index, used in graphs.working_nodes(block, graph).items():
+        node = graph.nodes[index]
+        name, obstacle = graphs.name_of(node), f"{graphs.kind_of(node)} has no low-bit counterpart"
+        if node["op"] in graphs.LAYER_OPERATORS:
+            variable, quantizer = graphs.weight_of(graph, node)
+            weight = next((each for each in used if each.name == variable), None)
+            source = graph.nodes[node["inputs"][0][0]]
+            if quantizer or graphs.kind_of(source) == "mxops_fake_quantize":
+                obstacle = HAS_QUANTIZERS
+            elif weight is None:
+                obstacle = "its weights are no parameter"
+            elif node["op"] != "Deconvolution":
+                obstacle = ""
+            site = sites.setdefault((name, variable), Site(name, block, obstacle, weight))
+            site.nodes.append(index)
+        elif node["op"] == "RNN" or has_weights(used):
+            sites[name, None] = Site(name, block, obstacle)
+    return list(sites.values())
+
+
+def _by_symbol_block(sites: list[Site]) -> dict[gluon.SymbolBlock, dict[int, Site]]:
+    found: dict[gluon.SymbolBlock, dict[int, Site]] = {}
+    for site in sites:
+        for index in site.nodes:
+            found.setdefault(site.block, {})[index] = site
+    return found
+
+
+@contextmanager
+def watching(
+    net: gluon.Block, sites: list[Site], see: Callable[[Site, Any], None]
+) -> Iterator[None]:
+    """Calls `see` with each dense or convolution layer that runs, and its input."""
+
+    def see_block(site: Site, block: gluon.Block, inputs: Any, output: Any) -> None:
+        see(site, inputs[0])
+
+    def node_watcher(block: gluon.SymbolBlock, layers: dict[int, Site]) -> Callable[..., None]:
+        graph = graphs.graph_of(block)
+        entries = {index: graph.nodes[index]["inputs"][0] for index in sorted(layers)}
+        probe = graphs.probe(block, graph, list(entries.values()))
+
+        def see_nodes(block: gluon.Block, inputs: Any, output: Any) -> None:
+            values = probe(inputs)
+            for index, entry in entries.items():
+                see(layers[index], values[entry])
+
+        return see_nodes
+
+    hooks: dict[gluon.Block, Callable[..., None]] = {
+        site.block: partial(see_block, site) for site in sites if isinstance(site.block, WEIGHTED)
+    }
+    for block, layers in _by_symbol_block(sites).items():
+        hooks[block] = node_watcher(block, layers)
+    with predicting_block_by_block(net), ExitStack() as attached:
+        for block, hook in hooks.items():
+            attached.enter_context(block.register_forward_hook(on_arrays(hook)))
+        yield
+
+
+def install_quantizers(sites: list[Site]) -> None:
+    for site in sites:
+        block = site.block
+        if not site.nodes and not site.obstacle:
+            if site.weight_quantizer or site.input_quantizer:
+                # Every reference to the layer, in whatever container, then leads to the new one.
+                block.__class__ = _low_bit_class(block) or type(block)
+            if isinstance(block, QuantizedLayer):
+                block.set_quantizers(site.weight_quantizer, site.input_quantizer)
+    for block, layers in _by_symbol_block(sites).items():
+        _rewire(block, layers)
+
+
+def _rewire(block: gluon.SymbolBlock, layers: dict[int, Site]) -> None:
+    variables: dict[str, Entry] = {}
+
+    def insert(graph: Graph, quantizer: LearnedQuantizer, source: Entry) -> Entry:
+        """Copies the quantizer's own graph in. The calls of a shared layer share its variable."""
+        x = mx.sym.var("x")
+        own = Graph.of(quantizer(x.as_np_ndarray() if mx.is_np_array() else x))
+        variables["x"] = source
+        moved: list[Entry] = []
+        for node in own.nodes:
+            if node["op"] != VARIABLE:
+                moved.append(graph.add({**node, "inputs": [moved[i] for i, _ in node["inputs"]]}))
+                continue
+            if node["name"] not in variables:
+                variables[node["name"]] = graph.add(node)
+            moved.append(variables[node["name"]])
+        block.params.update(quantizer.params)
+        return moved[-1]
+
+    def quantize_inputs(graph: Graph, index: int, node: Node) -> None:
+        if site := layers.get(index):
+            for place, quantizer in enumerate((site.input_quantizer, site.weight_quantizer)):
+                if quantizer is not None:
+                    node["inputs"][place] = insert(graph, quantizer, node["inputs"][place])
+
+    inputs, old = block._cached_graph
+    new = graphs.graph_of(block).rewrite(quantize_inputs).symbol()
+    block._cached_graph = inputs, new if type(old) is mx.sym.Symbol else new.as_np_ndarray()
+    # Gluon cuts the names' common prefix from these keys, and then can't load what it saves.
+    block._reg_params = dict(block.params.items())
+    block._clear_cached_op()
