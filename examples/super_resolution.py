@@ -8,6 +8,7 @@ from __future__ import annotations
 import argparse
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from PIL import Image, ImageDraw
 from tqdm import trange
 
 from checkpoints import export_atomically
+from options import add_bits, count, positive
 from photos import PhotoError, read_folder, read_photo
 
 Plane = npt.NDArray[np.float32]
@@ -30,6 +32,7 @@ Plane = npt.NDArray[np.float32]
 SCALE = 2
 PATCH = 20
 BATCH = 8
+CALIBRATION_BATCHES = 32
 TILE = 512
 REACH = 4
 """How many pixels the net sees in each direction."""
@@ -86,13 +89,34 @@ def random_patches(pairs: list[tuple[Plane, Plane]], random: np.random.Generator
 
 
 def train(photos: list[Image.Image], steps: int) -> Upscaler:
-    pairs = [small_and_large(photo) for photo in photos]
-    random = np.random.default_rng(0)
     mx.random.seed(0)
     net = Upscaler()
     net.initialize(mx.init.Xavier())
     net.hybridize()
-    schedule = mx.lr_scheduler.CosineScheduler(steps, base_lr=3e-3)
+    fit(net, [small_and_large(photo) for photo in photos], steps, 3e-3, np.random.default_rng(0))
+    return net
+
+
+def quantized(
+    net: Upscaler, photos: list[Image.Image], weight_bits: int, act_bits: int, steps: int
+) -> Upscaler:
+    """A copy with its middle layer in low bits, calibrated and then trained for `steps`."""
+    pairs, random = [small_and_large(photo) for photo in photos], np.random.default_rng(1)
+    batches = (random_patches(pairs, random) for _ in range(CALIBRATION_BATCHES))
+    low_bit: Upscaler = mxops.nn.quantize(net, batches, weight_bits, act_bits)
+    if steps:
+        fit(low_bit, pairs, steps, 1e-3, random)
+    return low_bit
+
+
+def fit(
+    net: Upscaler,
+    pairs: list[tuple[Plane, Plane]],
+    steps: int,
+    rate: float,
+    random: np.random.Generator,
+) -> None:
+    schedule = mx.lr_scheduler.CosineScheduler(steps, base_lr=rate)
     options = {"learning_rate": schedule.base_lr, "lr_scheduler": schedule}
     trainer = gluon.Trainer(net.collect_params(), "adam", options)
     with trange(steps, desc="upscaler", unit="batch") as progress:
@@ -103,7 +127,6 @@ def train(photos: list[Image.Image], steps: int) -> Upscaler:
             loss.backward()
             trainer.step(1)
             progress.set_postfix(loss=f"{loss.asscalar():.5f}", refresh=False)
-    return net
 
 
 def enlarge(net: Callable[[Any], Any], plane: Plane) -> Plane:
@@ -133,15 +156,17 @@ def upscale(net: Upscaler, photo: Image.Image) -> Image.Image:
     return Image.fromarray(np.rint(pixels.clip(0, 255)).astype(np.uint8))
 
 
-def evaluate(net: Upscaler) -> None:
-    scores = {}
-    for name in TEST_PHOTOS:
-        small, large = small_and_large(bundled(name))
-        scores[name] = psnr(resized(small, SCALE), large), psnr(enlarge(net, small), large)
-    scores["mean"] = tuple(np.mean(list(scores.values()), axis=0))
-    print(f"{'PSNR, dB':10}{'bicubic':>9}{'net':>8}{'gain':>8}")
-    for name, (bicubic, ours) in scores.items():
-        print(f"{name:10}{bicubic:9.2f}{ours:8.2f}{ours - bicubic:+8.2f}")
+def evaluate(enlarged: Callable[[Plane], Plane]) -> list[float]:
+    """The PSNR on each test photo, and their mean."""
+    pairs = (small_and_large(bundled(name)) for name in TEST_PHOTOS)
+    scores = [psnr(enlarged(small), large) for small, large in pairs]
+    return [*scores, float(np.mean(scores))]
+
+
+def compare(titles: tuple[str, str], baseline: list[float], scores: list[float]) -> None:
+    print(f"{'PSNR, dB':10}{titles[0]:>9}{titles[1]:>8}{'gain':>8}")
+    for name, before, after in zip((*TEST_PHOTOS, "mean"), baseline, scores):
+        print(f"{name:10}{before:9.2f}{after:8.2f}{after - before:+8.2f}")
 
 
 def side_by_side(net: Upscaler) -> Image.Image:
@@ -164,11 +189,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--train", type=Path, metavar="DIR", help="train on the images in DIR")
     parser.add_argument("--upscale", type=Path, metavar="PHOTO", help="also enlarge this photo")
-    parser.add_argument("--steps", type=int, default=600)
+    parser.add_argument("--steps", type=positive, default=600)
+    add_bits(parser, weight=32, act=32)
+    parser.add_argument(
+        "--tune", type=count, default=0, metavar="STEPS", help="train the low-bit copy further"
+    )
     parser.add_argument("--out", type=Path, default=Path("out"), metavar="DIR")
     args = parser.parse_args()
-    if args.steps < 1:
-        parser.error("--steps must be at least 1")
     try:
         photo = read_photo(args.upscale) if args.upscale else None
         own_photos = read_folder(args.train, SCALE * PATCH) if args.train else None
@@ -176,9 +203,16 @@ def main() -> None:
     except (PhotoError, OSError) as error:
         sys.exit(f"error: {error}")
 
-    net = train(own_photos or [bundled(name) for name in TRAINING_PHOTOS], args.steps)
-    evaluate(net)
+    photos = own_photos or [bundled(name) for name in TRAINING_PHOTOS]
+    net = train(photos, args.steps)
+    scores = evaluate(partial(enlarge, net))
+    compare(("bicubic", "net"), evaluate(partial(resized, factor=SCALE)), scores)
     export_atomically(net, args.out / "upscaler")
+    if args.tune or min(args.weight_bits, args.act_bits) < 32:
+        net = quantized(net, photos, args.weight_bits, args.act_bits, args.tune)
+        widths = f"w{args.weight_bits}a{args.act_bits}"
+        compare(("float", widths.upper()), scores, evaluate(partial(enlarge, net)))
+        export_atomically(net, args.out / f"upscaler_{widths}")
     pictures = {"side_by_side.png": side_by_side(net)}
     if photo is not None:
         pictures[f"{args.upscale.stem}_x{SCALE}.png"] = upscale(net, photo)

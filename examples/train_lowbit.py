@@ -7,7 +7,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from mxops.nn import QActivation, QConv2D, QDense
+import mxops
+from mxops.nn import QActivation, QConv2D, QDense, quantize
 
 import mxnet as mx
 import numpy as np
@@ -19,9 +20,12 @@ from tqdm import tqdm
 import image_sets
 from checkpoints import Checkpoint, CheckpointError, ResumableAdam, export_atomically
 from image_sets import DataError, Split
+from options import add_bits, count, positive, rate, seed
 
 LEAST_SIZE = 16
 """What two 5x5 convolutions and two poolings leave a pixel of."""
+CALIBRATION_IMAGES = 1000
+CHECKPOINT = "checkpoint.npz"
 
 
 class WaitingTrainer(gluon.Trainer):
@@ -48,6 +52,30 @@ def network(classes: int, weight_bits: int, act_bits: int, grad_bits: int) -> nn
         net.add(QDense(256, **low_bit), nn.BatchNorm(), activation())
         net.add(nn.Dense(classes))
     return net
+
+
+def load_weights(net: gluon.Block, checkpoint: Checkpoint) -> None:
+    parameters = net.collect_params()
+    for name, value in checkpoint.weights.items():
+        parameters[name].set_data(value)
+
+
+def starting_net(
+    args: argparse.Namespace, task: dict[str, Any], train: Split, devices: list[mx.Context]
+) -> gluon.HybridBlock:
+    """With random weights, or with those of a float run and calibrated steps."""
+    weight_bits, act_bits = (32, 32) if args.quantize else (args.weight_bits, args.act_bits)
+    mx.random.seed(args.seed)
+    net = network(task["classes"], weight_bits, act_bits, args.grad_bits)
+    net.initialize(mx.init.Xavier(), devices)
+    net.hybridize(static_alloc=True)
+    net(mx.nd.array(train.images[:1], devices[0]))  # Settles the shapes.
+    if not args.quantize:
+        return net
+    wanted = {"weight_bits": 32, "act_bits": 32, **task}
+    load_weights(net, Checkpoint.load(args.quantize / CHECKPOINT, wanted))
+    chosen = np.random.default_rng(args.seed).permutation(len(train.labels))[:CALIBRATION_IMAGES]
+    return quantize(net, train.images[chosen], args.weight_bits, args.act_bits)
 
 
 def accuracy(net: gluon.Block, test: Split, device: mx.Context) -> float:
@@ -100,31 +128,31 @@ def run(args: argparse.Namespace) -> None:
     steps = len(train.labels) // (args.batch_size * store.num_workers)
     if steps == 0:
         raise DataError(f"{len(train.labels)} training images are too few for --batch-size")
-    epochs = args.epochs or (2 if args.data else 15)
     devices = [mx.gpu(index) for index in args.gpus] or [mx.cpu()]
     out = args.out / f"worker{store.rank}" if store.rank else args.out
     out.mkdir(parents=True, exist_ok=True)
 
-    classes = int(max(train.labels.max(), test.labels.max())) + 1
-    bits = {name: getattr(args, name) for name in ("weight_bits", "act_bits", "grad_bits")}
-    settings = {
-        **bits,
-        "classes": classes,
+    task = {
+        "classes": int(max(train.labels.max(), test.labels.max())) + 1,
         "image size": list(train.images.shape[2:]),
-        "steps per epoch": steps,
     }
-    path = out / "checkpoint.npz"
+    settings = {
+        **{name: getattr(args, name) for name in ("weight_bits", "act_bits", "grad_bits")},
+        **task,
+        "steps per epoch": steps,
+        "--quantize": args.quantize and str(args.quantize.resolve()),
+    }
+    path = out / CHECKPOINT
     state = Checkpoint.load(path, settings) if args.resume else Checkpoint(settings)
 
-    mx.random.seed(args.seed)
-    net = network(classes, **bits)
-    net.initialize(mx.init.Xavier(), devices)
-    net.hybridize(static_alloc=True)
-    net(mx.nd.array(train.images[:1], devices[0]))  # Settles the shapes.
-    parameters = net.collect_params()
-    for name, value in state.weights.items():
-        parameters[name].set_data(value)
-    schedule = mx.lr_scheduler.CosineScheduler(epochs * steps, base_lr=args.lr)
+    net = starting_net(args, task, train, devices)
+    load_weights(net, state)
+    # The same parameters, under a graph of stock operators: the way to train fast on a GPU.
+    fast = mxops.inline(net, mx.nd.array(train.images[:1], devices[0])) if args.inline else net
+    if args.quantize:
+        print(f"start: test accuracy {accuracy(fast, test, devices[0]):.2f}%", flush=True)
+    parameters, epochs = net.collect_params(), args.epochs
+    schedule = mx.lr_scheduler.CosineScheduler(max(epochs, 1) * steps, base_lr=args.lr)
     adam = ResumableAdam(
         state.moments,
         learning_rate=args.lr,
@@ -139,34 +167,18 @@ def run(args: argparse.Namespace) -> None:
         mx.random.seed(int(np.random.default_rng([args.seed, epoch, store.rank]).integers(2**31)))
         share = order[store.rank :: store.num_workers][: steps * args.batch_size]
         with tqdm(share.reshape(steps, -1), f"epoch {epoch}/{epochs}", leave=False) as batches:
-            loss = train_epoch(net, trainer, train, batches, devices, store.num_workers)
-        score = accuracy(net, test, devices[0])
+            loss = train_epoch(fast, trainer, train, batches, devices, store.num_workers)
+        score = accuracy(fast, test, devices[0])
         print(f"epoch {epoch}: loss {loss:.4f}, test accuracy {score:.2f}%", flush=True)
         state.history.append({"loss": loss, "accuracy": score})
         state.weights = {name: p.data(devices[0]) for name, p in parameters.items()}
         state.moments = adam.moments
         state.save(path)
     export_atomically(net, out / "model")
-    plot(state.history, out / "curves.png")
-    print(f"Wrote the checkpoint, the model and the curves to {out}")
-
-
-def positive(text: str) -> int:
-    if int(text) < 1:
-        raise argparse.ArgumentTypeError("must be at least 1")
-    return int(text)
-
-
-def seed(text: str) -> int:
-    if not 0 <= int(text) < 2**31:
-        raise argparse.ArgumentTypeError(f"must be from 0 to {2**31 - 1}")
-    return int(text)
-
-
-def rate(text: str) -> float:
-    if not 0 <= float(text) < np.inf:
-        raise argparse.ArgumentTypeError("must be finite and not negative")
-    return float(text)
+    if state.history:
+        plot(state.history, out / "curves.png")
+    written = "the checkpoint, the model and the curves" if state.history else "the model"
+    print(f"Wrote {written} to {out}")
 
 
 def gpu_list(text: str) -> list[int]:
@@ -184,21 +196,42 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("--data", type=Path, metavar="DIR", help="MNIST-format IDX files; default: built-in digits")
-    for name, default in (("weight", 2), ("act", 2), ("grad", 32)):
-        explained = f"1 to 16, or 32 for float; default: {default}"
-        widths = [*range(1, 17), 32]
-        add(
-            f"--{name}-bits", type=int, choices=widths, default=default, metavar="N", help=explained
-        )
-    add("--epochs", type=positive, help="default: 2, or 15 on the digits")
+    add_bits(parser, weight=2, act=2, grad=32)
+    add(
+        "--quantize",
+        type=Path,
+        metavar="DIR",
+        help="start from the float run in DIR, with learned steps; default: DoReFa, from nothing",
+    )
+    add("--epochs", type=count, help="default: 2, or 15 on the digits; half with --quantize")
     add("--batch-size", type=positive, default=100, help="per worker")
-    add("--lr", type=rate, default=3e-3, help="Adam's learning rate, before cosine decay")
+    add(
+        "--lr",
+        type=rate,
+        help="Adam's, before cosine decay; default: 3e-3, or 1e-3 with --quantize",
+    )
     add("--seed", type=seed, default=1, metavar="N")
     add("--out", type=Path, default=Path("out/lowbit"), metavar="DIR")
     add("--resume", action="store_true", help="go on from the checkpoint in --out")
     add("--gpus", type=gpu_list, default=[], help="such as 0,1; default: the CPU")
+    add(
+        "--inline",
+        action=argparse.BooleanOptionalAction,
+        help="train through mxops.inline; default: with --gpus",
+    )
     add("--kvstore", choices=("local", "device", "dist_sync"), default="local")
-    return parser.parse_args(argv)
+    args = parser.parse_args(argv)
+    if args.epochs == 0 and not args.quantize:
+        parser.error("--epochs must be at least 1, except with --quantize")
+    if args.quantize and args.quantize.resolve() == args.out.resolve():
+        parser.error("--out would replace the float run that --quantize names; give another")
+    if args.epochs is None:
+        args.epochs = (2 if args.data else 15) // (2 if args.quantize else 1)
+    if args.inline is None:
+        args.inline = bool(args.gpus)
+    if args.lr is None:
+        args.lr = 1e-3 if args.quantize else 3e-3
+    return args
 
 
 def main(argv: list[str] | None = None) -> None:

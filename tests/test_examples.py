@@ -53,8 +53,11 @@ def test_the_trained_classifier_keeps_its_accuracy_when_exported(tmp_path):
 
 
 def test_the_upscaler_beats_bicubic_and_keeps_its_psnr_when_exported(tmp_path):
-    printed = succeed(SUPER_RESOLUTION, "--out", tmp_path).stdout
-    assert float(re.search(r"^mean.* (\S+)$", printed, re.MULTILINE)[1]) >= 1.0
+    low_bit = ("--weight-bits", 4, "--act-bits", 4, "--tune", 300)
+    printed = succeed(SUPER_RESOLUTION, "--out", tmp_path, *low_bit).stdout
+    over_bicubic, over_float = map(float, re.findall(r"^mean.* (\S+)$", printed, re.MULTILINE))
+    assert over_bicubic >= 1.0
+    assert over_float >= -0.1
     assert not set(sr.TRAINING_PHOTOS) & set(sr.TEST_PHOTOS)
     with Image.open(tmp_path / "side_by_side.png") as picture:
         assert picture.width > 2 * picture.height

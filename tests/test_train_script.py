@@ -3,18 +3,21 @@
 import gzip
 import json
 import os
+import re
 import socket
 import struct
 import subprocess
 import sys
 from contextlib import ExitStack
 
+import mxnet as mx
 import numpy as np
 import pytest
 
 import image_sets
 import train_lowbit
 from checkpoints import Checkpoint
+from models import operators
 from processes import ROOT, TESTS, environment
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (12, 16, 17), np.uint8)
@@ -125,6 +128,49 @@ def test_a_number_out_of_range(option, value, words, tmp_path, capsys):
     with pytest.raises(SystemExit):
         train(tmp_path, "--epochs", 1, option, value)
     assert capsys.readouterr().err.endswith(f"error: argument {option}: {words}\n")
+
+
+def test_quantizing_a_float_run(tmp_path, capsys):
+    def accuracies(out, *options):
+        train(tmp_path / out, *options)
+        return [float(each) for each in re.findall(r"accuracy (.*)%", capsys.readouterr().out)]
+
+    *_, in_float = accuracies("float", "--weight-bits", 32, "--act-bits", 32, "--epochs", 5)
+    start = ("--quantize", tmp_path / "float")
+    (untrained,) = accuracies("w4a4", *start, "--weight-bits", 4, "--act-bits", 4, "--epochs", 0)
+    assert untrained >= in_float - 1 > 90
+    assert (tmp_path / "w4a4" / "model-symbol.json").read_text().count("mxops_fake_quantize") == 4
+    *_, trained = accuracies("w2a2", *start, "--epochs", 2)
+    assert trained >= in_float - 1
+    assert accuracies("w2a2", *start, "--epochs", 3, "--resume", "--inline")[0] == trained
+
+    with pytest.raises(SystemExit, match=r"was trained with --quantize .*float, not None"):
+        train(tmp_path / "w2a2", "--resume")
+    with pytest.raises(SystemExit, match="was trained with weight_bits 2, not 32"):
+        train(tmp_path, "--quantize", tmp_path / "w2a2")
+    with pytest.raises(SystemExit):
+        train(tmp_path / "float", *start)
+    assert "--out would replace the float run" in capsys.readouterr().err
+
+
+def test_training_through_inline(tmp_path, monkeypatch):
+    trained, train_epoch = [], train_lowbit.train_epoch
+
+    def note_the_graph(net, *rest):
+        trained.append(operators(net))
+        return train_epoch(net, *rest)
+
+    monkeypatch.setattr(train_lowbit, "train_epoch", note_the_graph)
+    train(tmp_path, "--inline", "--epochs", 3)
+    assert not any(name.startswith("mxops") for name in trained[0])
+    files = [str(tmp_path / f"model-{end}") for end in ("symbol.json", "0000.params")]
+    exported = mx.gluon.SymbolBlock.imports(files[0], "data", files[1])
+    assert operators(exported)["mxops_quantize_weight"] == 2
+    assert train_lowbit.accuracy(exported, image_sets.digits()[1], mx.cpu()) > 85
+
+    monkeypatch.setattr(mx.context, "num_gpus", lambda: 1)
+    assert train_lowbit.parse_arguments(["--gpus", "0"]).inline
+    assert not train_lowbit.parse_arguments([]).inline
 
 
 def test_a_gpu_that_is_not_there(tmp_path, capsys):
