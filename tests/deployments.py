@@ -21,9 +21,16 @@ def run_builtin(graph, **arrays):
     return [output.asnumpy() for output in executor.forward()]
 
 
+def session(path, optimized=""):
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.optimized_model_filepath = str(optimized)
+    return onnxruntime.InferenceSession(str(path), options)
+
+
 def run_onnx(path, **arrays):
     onnx.checker.check_model(str(path), full_check=True)
-    return onnxruntime.InferenceSession(str(path)).run(None, arrays)
+    return session(path).run(None, arrays)
 
 
 def onnx_operators(path):

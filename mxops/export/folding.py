@@ -100,14 +100,17 @@ def is_random(node: Node) -> bool:
     return bool(node["op"].startswith(RANDOM_PREFIXES))
 
 
+def has_open_extent(node: Node) -> bool:
+    """For a source such as ``zeros``, which may leave its batch size to be inferred."""
+    if node["op"] == VARIABLE or node["inputs"]:
+        return False
+    return bool(min(attributes_of(node).get("shape") or (1,)) <= 0)
+
+
 def _is_repeatable(node: Node) -> bool:
     if node["op"] == CUSTOM:
         return node["attrs"].get("op_type") in registry.operators
-    if not node["inputs"]:
-        # An extent may be left open, to follow the batch size.
-        shape = attributes_of(node).get("shape", (1,))
-        return bool(shape) and min(shape) > 0 and not is_random(node)
-    return not is_random(node) and "subgraphs" not in node
+    return not is_random(node) and not has_open_extent(node) and "subgraphs" not in node
 
 
 def _worth_folding(graph: Graph, constant: set[int]) -> set[int]:

@@ -12,7 +12,7 @@ from mxops.export.graph import Entry, Graph, Node, make_node
 
 MERGED = ("Convolution", "FullyConnected", "BatchNorm", "elemwise_add")
 REMOVED = ("_copy", "Dropout")
-"""The bind drops these, so that their readers become their input's."""
+"""The bind drops these, and their readers become their input's. It fails on a branch or a pair."""
 
 
 def guard_fusions(graph: Graph) -> Graph:
@@ -26,10 +26,12 @@ def guard_fusions(graph: Graph) -> Graph:
         reader = graph.nodes[following[0]]
         if reader["op"] == "BatchNorm":
             return bool(attributes_of(reader)["axis"] != 1)
-        return reader["op"] in REMOVED and must_stay_apart(following[0])
+        if reader["op"] not in REMOVED:
+            return False
+        return graph.nodes[index]["op"] in REMOVED or must_stay_apart(following[0])
 
     def guard(copy: Graph, index: int, node: Node) -> Entry | None:
-        if node["op"] not in MERGED or not must_stay_apart(index):
+        if node["op"] not in MERGED + REMOVED or not must_stay_apart(index):
             return None
         if attributes_of(node).get("output_mean_var"):
             return None

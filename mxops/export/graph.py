@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -121,40 +121,59 @@ class Graph:
             readers[entry].append(OUTSIDE)
         return readers
 
-    def needed_for(self, entries: Iterable[Entry]) -> set[int]:
-        """The nodes that the entries come from, however indirectly."""
+    def entries(self) -> list[Entry]:
+        """Every node's first output, and the others that are read."""
+        return list(dict.fromkeys([*((i, 0) for i in range(len(self.nodes))), *self.readers()]))
+
+    def needed_for(self, entries: Iterable[Entry], given: Container[Entry] = ()) -> set[int]:
+        """The nodes that the entries come from, however indirectly, unless by way of `given`."""
         needed: set[int] = set()
         waiting = [index for index, _ in entries]
         while waiting:
             index = waiting.pop()
             if index not in needed:
                 needed.add(index)
-                waiting += (source for source, _ in self.nodes[index]["inputs"])
+                waiting += (entry[0] for entry in self.nodes[index]["inputs"] if entry not in given)
                 waiting += self.nodes[index].get("control_deps", ())
         return needed
 
-    def pruned(self, heads: Sequence[Entry] | None = None) -> Graph:
-        """Without the nodes that no head needs."""
-        chosen = Graph(self.nodes, list(heads or self.heads), self.attrs)
-        needed = self.needed_for(chosen.heads)
-        return chosen.rewrite(lambda copy, index, node: None if index in needed else (index, 0))
+    def pruned(
+        self, heads: Sequence[Entry] | None = None, cuts: Mapping[Entry, str] | None = None
+    ) -> Graph:
+        """Without the nodes that no head needs. Who reads a cut gets a variable of that name."""
+        heads, cuts, part = heads or self.heads, cuts or {}, Graph([], [], self.attrs)
+        variables = {entry: part.add(make_node(VARIABLE, name)) for entry, name in cuts.items()}
+        moved: dict[int, int] = {}
+        for index in sorted(self.needed_for(heads, cuts)):
+            node = {**self.nodes[index], "attrs": dict(self.nodes[index]["attrs"])}
+            node["inputs"] = [variables.get(e) or (moved[e[0]], e[1]) for e in node["inputs"]]
+            if "control_deps" in node:
+                node["control_deps"] = [moved[other] for other in node["control_deps"]]
+            moved[index], _ = part.add(node)
+        part.heads = [(moved[index], output) for index, output in heads]
+        return part.pruned() if cuts else part
 
-    def rewrite(self, replace: Callable[[Graph, int, Node], Entry | None]) -> Graph:
+    def rewrite(self, replace: Callable[[Graph, int, Node], Entry | list[Entry] | None]) -> Graph:
         """Copies the graph through ``replace(copy, index, node)``, whose node is wired to the copy.
 
-        That returns the entry that stands for the node's output, or None to keep the node.
+        That returns the entry that stands for the node's output, a list if it has several, or
+        None to keep the node.
         """
         copy = Graph([], [], self.attrs)
-        moved: list[Entry] = []
+        moved: list[list[Entry]] = []
 
         def follow(entries: Sequence[Entry]) -> list[Entry]:
-            return [(moved[index][0], moved[index][1] + output) for index, output in entries]
+            return [
+                moved[i][output] if moved[i][1:] else (moved[i][0][0], moved[i][0][1] + output)
+                for i, output in entries
+            ]
 
         for index, old in enumerate(self.nodes):
             node = {**old, "attrs": dict(old["attrs"]), "inputs": follow(old["inputs"])}
             if "control_deps" in node:
-                node["control_deps"] = [moved[other][0] for other in node["control_deps"]]
-            moved.append(replace(copy, index, node) or copy.add(node))
+                node["control_deps"] = [moved[other][0][0] for other in node["control_deps"]]
+            result = replace(copy, index, node) or copy.add(node)
+            moved.append(result if isinstance(result, list) else [result])
         copy.heads = follow(self.heads)
         return copy
 

@@ -48,7 +48,7 @@ def infer(
 
     That includes the outputs, the inputs of Custom nodes, and all variables but labels.
     """
-    entries = list(dict.fromkeys([*((i, 0) for i in range(len(graph.nodes))), *graph.readers()]))
+    entries = graph.entries()
     probe = graph.symbol(entries)
     given = sizes.checked_shapes(probe, input_shapes)
     axes = sizes.checked_axes(dynamic_axes or {}, given)

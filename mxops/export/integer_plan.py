@@ -20,6 +20,8 @@ from mxops.export.running import as_ndarray
 import numpy as np
 
 INT8 = np.iinfo(np.int8)
+SAFE_CODE = 64
+"""Two products of such a weight with a byte fit the 16 bits in which AVX2 adds them."""
 LARGEST_BIAS = 2**30
 """In units of the integer sum, which has 32 bits."""
 BIAS_PRECISION = 0.01
@@ -146,8 +148,8 @@ class _Planner:
         chain = self._chain_to_quantizer(last)
         if not chain or not np.isfinite(bias).all():
             return weights
-        # The finest scale for the bias: codes stretched over int8, short of overflowing the sum.
-        stretch = max(INT8.max // max(np.abs(weights.codes.astype(int)).max(), 1), 1)
+        # The finest scale for the bias: codes stretched, short of overflowing the sum.
+        stretch = max(SAFE_CODE // max(np.abs(weights.codes.astype(int)).max(), 1), 1)
         least = np.maximum(np.abs(bias) / (LARGEST_BIAS * input_scale), 1e-30)
         fine = weights.scale / stretch
         scale = np.where(np.abs(fine) < least, least, fine)

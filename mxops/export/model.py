@@ -54,19 +54,18 @@ class Model:
         arrays = plain_parameters(params)
         arrays = {k: v for k, v in arrays.items() if k in variables and k not in shapes}
         dtypes = {**{name: array.dtype for name, array in arrays.items()}, **(dtypes or {})}
-        # Some parameters' shapes follow from nothing else. The rest are checked against the graph.
-        inferred = variable_shapes(graph, shapes)
+        inferred, labels = variable_shapes(graph, shapes), find_labels(graph)
         for name, array in arrays.items():
             if inferred[name] not in (None, array.shape):
                 raise ValueError(
                     f"parameter {name!r} has shape {array.shape}, "
                     f"but these inputs need {inferred[name]}"
                 )
-            if inferred[name] is None:
+            if name not in labels:
                 graph.nodes[variables[name][0]]["attrs"]["__shape__"] = str(array.shape)
 
         model = cls(graph, arrays, shapes, dtypes, sizes.checked_axes(dynamic_axes or {}, shapes))
-        labels, values = find_labels(graph), model.values
+        values = model.values
         for name, entry in variables.items():
             if name not in labels and not model.supplies(name):
                 raise MissingParameterError(name, UNKNOWN in values[entry].shape)

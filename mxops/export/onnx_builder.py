@@ -45,9 +45,13 @@ class Builder:
         array = np.asarray(values).astype(dtype)
         key = array.dtype, array.shape, array.tobytes()
         if key not in self._constants:
-            self._constants[key] = self.new_name("constant")
-            self.initializers.append(numpy_helper.from_array(array, self._constants[key]))
+            self._constants[key] = self.own_constant(array)
         return self._constants[key]
+
+    def own_constant(self, array: Any) -> str:
+        name = self.new_name("constant")
+        self.initializers.append(numpy_helper.from_array(array, name))
+        return name
 
     def cast(self, x: str, dtype: str) -> str:
         return self.emit("Cast", x, to=onnx_type(dtype))

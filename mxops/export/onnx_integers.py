@@ -57,9 +57,9 @@ def integer_convolution(
     site: Site, data: Codes, weights: IntegerWeights, bias: Array | None
 ) -> str:
     def dequantized(codes: Array, scale: Array) -> str:
-        zeros = site.constant(np.zeros(scale.shape), codes.dtype)
-        stored = site.constant(codes, codes.dtype), site.constant(scale, "float32"), zeros
-        return site.emit("DequantizeLinear", *stored, axis=0)
+        # ONNX Runtime may rewrite these in place, and fails if they are shared.
+        arrays = codes, scale.astype(np.float32), np.zeros(scale.shape, codes.dtype)
+        return site.emit("DequantizeLinear", *map(site.builder.own_constant, arrays), axis=0)
 
     site.inputs[1] = dequantized(weights.codes, weights.scale)
     if bias is not None:
@@ -70,7 +70,10 @@ def integer_convolution(
 
 def integer_dense(site: Site, data: Codes, weights: IntegerWeights) -> str:
     """Not as a Gemm of dequantized codes, whose bias ONNX Runtime would round."""
-    codes, zero = site.constant(weights.codes.T, "int8"), site.constant(data.levels.zero, "uint8")
+    codes, zero = (
+        site.builder.own_constant(weights.codes.T),
+        site.constant(data.levels.zero, "uint8"),
+    )
     sums = site.emit("MatMulInteger", as_rows(site, data.name), codes, zero)
     result = expand(site.builder, sums, weights.scale * data.levels.scale, 0, "float32")
     return site.emit("Add", result, site.inputs[2]) if len(site.inputs) > 2 else result

@@ -42,10 +42,14 @@ def evaluate(graph: Graph, entries: Sequence[Entry], arrays: Mapping[str, Any]) 
         node["inputs"] = [behind_barrier(copy, entry) for entry in node["inputs"]]
 
     part = part.rewrite(stop_gradients)
-    symbol = part.symbol([behind_barrier(part, head) for head in part.heads])
+    # It also needs some variable to derive it for.
+    anchor = part.names().new("anchor")
+    heads = [behind_barrier(part, head) for head in part.heads]
+    symbol = part.symbol([*heads, part.add(make_node(VARIABLE, anchor))])
+    arrays = {**arrays, anchor: np.zeros(1, np.float32)}
     with mx.cpu(), mx.autograd.pause():
         outputs = mx.nd.CachedOp(symbol)(*(as_ndarray(arrays[k]) for k in symbol.list_inputs()))
-    return [output.asnumpy() for output in (outputs if isinstance(outputs, list) else [outputs])]
+    return [output.asnumpy() for output in outputs[:-1]]
 
 
 def evaluate_fused(

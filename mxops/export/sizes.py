@@ -66,20 +66,20 @@ def output_shapes(symbol: mx.sym.Symbol, given: Shapes) -> Outcome:
     ]
 
 
+def doubling(given: Shapes, batched: Iterable[str]) -> Shapes:
+    return {**given, **{name: (2 * given[name][0], *given[name][1:]) for name in batched}}
+
+
 def at_other_batch_sizes(symbol: mx.sym.Symbol, given: Shapes) -> list[Outcome]:
     """With all batch sizes doubled, then with each that may differ from the others.
 
     Not every input need have a batch axis. Empty if the graph itself fixes the batch size.
     """
-
-    def doubling(names: Iterable[str]) -> Shapes:
-        return {**given, **{name: (2 * given[name][0], *given[name][1:]) for name in names}}
-
     alike = ([name for name in given if given[name][0] == shape[0]] for shape in given.values())
     for batched in (list(given), *alike, *([name] for name in given)):
-        together = fitting(symbol, [doubling(batched)])
+        together = fitting(symbol, [doubling(given, batched)])
         if together:
-            alone = [doubling([name]) for name in batched if len(batched) > 1]
+            alone = [doubling(given, [name]) for name in batched if len(batched) > 1]
             return together + fitting(symbol, alone)
     return []
 

@@ -27,21 +27,17 @@ POSITIONS = {
 INTEGER_RANGE = 100
 
 
-def trial_shapes(model: Model) -> Iterator[Mapping[str, Shape]]:
-    """Those of the export, then others on every free axis."""
+def other_shapes(model: Model) -> Iterator[Mapping[str, Shape]]:
+    """Input shapes that fit, other than those of the export. The first differs on the most axes."""
     given, variables = model.input_shapes, model.graph.variables()
-    yield given
-    other = dict(given)
-    for name, (batch, *rest) in given.items():
-        if model.values[variables[name]].shape[0] == UNKNOWN:
-            other[name] = (2 * batch, *rest)
+    free = [name for name in given if model.values[variables[name]].shape[0] == UNKNOWN]
+    alike = [name for name in free if given[name][0] == given[free[0]][0]]
     symbol = model.graph.symbol()
-    held = {name: array.shape for name, array in model.params.items()}
-    for batched in (other, given):
-        for shapes in sizes.nearby_sizes(batched, model.dynamic_axes):
-            if shapes != given and sizes.fitting(symbol, [{**held, **shapes}]):
+    for batched in (alike, free, []):
+        for shapes in sizes.nearby_sizes(sizes.doubling(given, batched), model.dynamic_axes):
+            if shapes != given and sizes.fitting(symbol, [shapes]):
                 yield shapes
-                return
+                break
 
 
 def random_inputs(model: Model, shapes: Mapping[str, Shape], signed: bool) -> dict[str, Array]:

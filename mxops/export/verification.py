@@ -11,8 +11,8 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Sequence
 
 from mxops._core import Array
-from mxops.export.folding import is_random
-from mxops.export.graph import CUSTOM, VARIABLE, Entry, cause_of
+from mxops.export.folding import has_open_extent, is_random
+from mxops.export.graph import CUSTOM, VARIABLE, Entry, Graph, cause_of
 from mxops.export.labels import LOSSES
 from mxops.export.low_bit import origin_of_levels
 from mxops.export.model import Model
@@ -20,7 +20,8 @@ from mxops.export.mxnet_export import MXNetExport
 from mxops.export.naming import Point
 from mxops.export.reference import Reference, can_jump
 from mxops.export.result import UNCHANGED, Codec, Export
-from mxops.export.trials import random_inputs, trial_shapes
+from mxops.export.sizes import Shapes
+from mxops.export.trials import other_shapes, random_inputs
 
 import mxnet as mx
 import numpy as np
@@ -45,10 +46,11 @@ def verify(model: Model, export: Export) -> list[str]:
     for name, point in heads.items():
         if point not in available:
             raise ValueError(f"the export lacks the output {name!r}")
+    unsized = _sized_by_readers(graph) - {index for index, _ in graph.heads}
     shared = [
         point
         for point, (index, _) in entries.items()
-        if point in available and graph.nodes[index]["op"] != VARIABLE
+        if point in available and graph.nodes[index]["op"] != VARIABLE and index not in unsized
     ]
     outputs = [point for point in heads.values() if point in shared]
     if not outputs:
@@ -78,13 +80,32 @@ def verify(model: Model, export: Export) -> list[str]:
     return report
 
 
+def _sized_by_readers(graph: Graph) -> set[int]:
+    """Zeros of an open batch size, such as a recurrent net's first state, cannot run alone."""
+    sources = {i for i, node in enumerate(graph.nodes) if has_open_extent(node)}
+    for index, node in enumerate(graph.nodes):
+        if node["inputs"] and node["inputs"][0][0] in sources:
+            others = (graph.nodes[i]["op"] == VARIABLE or i in sources for i, _ in node["inputs"])
+            if all(others):
+                sources.add(index)
+    return sources
+
+
 def _references(model: Model, original: MXNetExport, points: list[Point]) -> Iterator[Reference]:
-    for shapes in trial_shapes(model):
-        reference = Reference(original, points, random_inputs(model, shapes, signed=True))
-        yield reference
-        # Little can be compared behind the logarithm of a negative number.
-        if reference.after_overflow:
-            yield Reference(original, points, random_inputs(model, shapes, signed=False))
+    def on(shapes: Shapes, signed: bool = True) -> Reference:
+        return Reference(original, points, random_inputs(model, shapes, signed))
+
+    yield (first := on(model.input_shapes))
+    # Little can be compared behind the logarithm of a negative number.
+    if first.after_overflow:
+        yield on(model.input_shapes, signed=False)
+    for shapes in other_shapes(model):
+        try:
+            other = on(shapes, signed=not first.after_overflow)
+        except mx.MXNetError:
+            continue  # Some operators check their inputs' shapes only when they run.
+        yield other
+        return
 
 
 def _jumps(original: MXNetExport, shared: Sequence[Point]) -> set[Point]:

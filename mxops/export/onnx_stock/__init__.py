@@ -2,28 +2,19 @@
 
 from __future__ import annotations
 
-from mxops.export.onnx_stock import (
+from mxops.export.onnx_stock import (  # noqa: F401  (They register their converters.)
     arithmetic,
+    detection,
     indexing,
     layers,
     pooling,
+    recurrent,
     reductions,
     resizing,
     shapes,
 )
 from mxops.export.onnx_stock.borrowed import convert_with_mx_onnx
 from mxops.export.onnx_stock.site import CONVERTERS, Site
-
-__all__ = [
-    "arithmetic",
-    "convert_stock",
-    "indexing",
-    "layers",
-    "pooling",
-    "reductions",
-    "resizing",
-    "shapes",
-]
 
 
 def convert_stock(site: Site) -> list[str]:

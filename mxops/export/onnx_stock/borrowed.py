@@ -29,7 +29,7 @@ def borrowed_operators() -> set[str]:
     return {op for converters in MXNetGraph.registry_.values() for op in converters}
 
 
-def convert_with_mx_onnx(site: Site) -> list[str]:
+def convert_with_mx_onnx(site: Site, **changed: object) -> list[str]:
     failure = f"mx.onnx cannot convert {site.op}"
     if site.op not in borrowed_operators():
         raise ValueError(failure)
@@ -37,6 +37,7 @@ def convert_with_mx_onnx(site: Site) -> list[str]:
     name = site.builder.new_name(site.op) + "/"
     sources = [[Output(x, np.dtype(v.dtype))] for x, v in zip(site.inputs, site.values)]
     node = {**canonical(site.node), "name": name, "inputs": [(i, 0) for i in range(len(sources))]}
+    node["attrs"].update((key, str(value)) for key, value in changed.items())
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DeprecationWarning)

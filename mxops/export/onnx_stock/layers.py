@@ -170,7 +170,7 @@ def _softmax(site: Site) -> str:
 def _softmax_layer(site: Site) -> str:
     if site.rank > 1 and (site.attrs.get("multi_output") or site.attrs.get("mode") == "channel"):
         return site.emit("Softmax", site.x, axis=1)
-    if site.rank == 2 or site.attrs.get("preserve_shape"):
+    if site.rank == 2 or site.attrs.get("preserve_shape", True):
         return site.emit("Softmax", site.x, axis=-1)
     shares = site.emit("Softmax", site.emit("Flatten", site.x), axis=1)
     return site.emit("Reshape", shares, site.emit("Shape", site.x))

@@ -34,8 +34,8 @@ def _channels_first(site: Site, x: str) -> str:
 def _pads(site: Site) -> list[int]:
     """With those at the end that give the convention's last window. ``ceil_mode`` may drop it."""
     attrs = site.attrs
-    reach = {"valid": None, "full": "stride", "same": "kernel"}[attrs["pooling_convention"]]
-    ends = [pad + n - 1 for pad, n in zip(attrs["pad"], attrs[reach])] if reach else attrs["pad"]
+    is_full = attrs["pooling_convention"] == "full"
+    ends = (pad + is_full * (stride - 1) for pad, stride in zip(attrs["pad"], attrs["stride"]))
     return [*attrs["pad"], *ends]
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from mxops._core import UNKNOWN
+from mxops._core import UNKNOWN, literals
 from mxops.export.onnx_stock.site import Extent, Site, converts
 
 KEEP, INFER, KEEP_REST, MERGE, SPLIT = 0, -1, -2, -3, -4
@@ -67,9 +67,12 @@ def _squeeze(site: Site) -> str:
 
 @converts("Concat", "_rnn_param_concat", "_npi_concatenate")
 def _concat(site: Site) -> str:
-    if site.attrs["dim"] is None:
-        return site.emit("Concat", *(site.reshape(x, [-1]) for x in site.inputs), axis=0)
-    return site.emit("Concat", *site.inputs, axis=site.attrs["dim"])
+    axis = site.attrs["dim"]
+    if site.op == "_npi_concatenate":  # It is registered with the fields of Concat.
+        axis = literals.parse(site.node["attrs"].get("axis", "0"))
+    if axis is None:
+        raise ValueError("it needs an axis")
+    return site.emit("Concat", *site.inputs, axis=axis)
 
 
 @converts("broadcast_to", "broadcast_axis", "broadcast_like")
@@ -128,7 +131,9 @@ def _range(site: Site) -> str:
     if site.op == "_arange":
         count: Extent = site.output.example_shape[0]
     else:
-        count = site.emit("Size", site.x) if axis is None else site.extents()[axis]
+        count = (
+            site.reshape(site.emit("Size", site.x), [1]) if axis is None else site.extents()[axis]
+        )
     steps = site.emit("Div", site.positions(count), site.constant(attrs["repeat"]))
     values = site.emit("Mul", site.cast(steps, site.output.dtype), site.number(attrs["step"]))
     is_from_zero = site.op == "_arange" and attrs["stop"] is None
