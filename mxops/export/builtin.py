@@ -6,9 +6,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from mxops._core import Rearrangement
+from mxops.export.folding import fold_constants
+from mxops.export.fusion import guard_fusions
 from mxops.export.graph import Graph
 from mxops.export.inference import infer
 from mxops.export.lowering import lower
+from mxops.export.model import Model, as_symbol
+from mxops.export.mxnet_export import MXNetExport, SymbolExport
 
 import mxnet as mx
 
@@ -25,8 +29,30 @@ def to_builtin(
     ``{"data": (2, 3)}``. An input that has no dtype on its variable or in `dtypes` gets that of
     the parameters, or float32.
     """
-    graph = Graph.of(sym)
+    graph = Graph.of(as_symbol(sym, input_shapes))
+    return guard_fusions(_lowered(graph, input_shapes, dtypes or {}, dynamic_axes)).symbol()
+
+
+def export_builtin(model: Model) -> MXNetExport:
+    graph = _lowered(model.graph, model.input_shapes, model.dtypes, model.dynamic_axes)
+    return SymbolExport(guard_fusions(graph), model.params)
+
+
+def export_folded(model: Model) -> MXNetExport:
+    """Folds first, so that the kernels quantize the weights, and again for the formulas' parts."""
+    model = model.replace(*fold_constants(model.graph, model.params))
+    graph = _lowered(model.graph, model.input_shapes, model.dtypes, model.dynamic_axes)
+    graph, params = fold_constants(graph, model.params)
+    return MXNetExport(guard_fusions(graph), params)
+
+
+def _lowered(
+    graph: Graph,
+    input_shapes: Mapping[str, Sequence[int]],
+    dtypes: Mapping[str, Any],
+    dynamic_axes: Mapping[str, Sequence[int]] | None,
+) -> Graph:
     operators = graph.custom_nodes()
-    values = infer(graph, input_shapes, dtypes or {}, dynamic_axes)
+    values = infer(graph, input_shapes, dtypes, dynamic_axes)
     is_rigid = any(isinstance(prop, Rearrangement) for prop in operators.values())
-    return lower(graph, operators, values, input_shapes, rigid=is_rigid).symbol()
+    return lower(graph, operators, values, input_shapes, rigid=is_rigid)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from mxops._core import Shape
 from mxops.export import files
-from mxops.export.builtin_export import export_builtin, export_folded
+from mxops.export.builtin import export_builtin, export_folded
 from mxops.export.model import MissingParameterError, Model
 from mxops.export.onnx_model import export_onnx
 from mxops.export.result import Export

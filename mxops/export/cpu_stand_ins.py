@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from mxops._core.operator import dtype_name
+from mxops._core.specs import dtype_name
 from mxops.export.attributes import attributes_of
 from mxops.export.graph import Entry, Graph, Node, make_node
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from mxops._core import UNKNOWN, Shape
@@ -45,8 +45,7 @@ class Model:
         dynamic_axes: sizes.Axes | None = None,
     ) -> Model:
         """Raises ValueError unless these fit together. `sym` may be a block too."""
-        if isinstance(sym, mx.gluon.HybridBlock):
-            sym = _traced(sym, list(input_shapes))
+        sym = as_symbol(sym, input_shapes)
         graph = with_unique_names(Graph.of(sym))
         graph.custom_nodes()
         shapes = sizes.checked_shapes(sym, input_shapes)
@@ -108,9 +107,12 @@ def plain_parameters(params: Any) -> dict[str, Any]:
     return arrays
 
 
-def _traced(block: mx.gluon.HybridBlock, inputs: Sequence[str]) -> mx.sym.Symbol:
+def as_symbol(sym: Any, inputs: Iterable[str]) -> mx.sym.Symbol:
+    """A block is called with a variable for each input, in their order."""
+    if not isinstance(sym, mx.gluon.HybridBlock):
+        return sym
     variables = [mx.sym.var(name) for name in inputs]
-    outputs = block(*(v.as_np_ndarray() if mx.is_np_array() else v for v in variables))
+    outputs = sym(*(v.as_np_ndarray() if mx.is_np_array() else v for v in variables))
     if isinstance(outputs, mx.sym.Symbol):
         return outputs
     return mx.sym.Group([output.as_nd_ndarray() for output in outputs])
