@@ -40,7 +40,10 @@ class InlinedBlock(gluon.HybridBlock):
 
     def __init__(self, net: gluon.HybridBlock, examples: Sequence[Any]) -> None:
         super().__init__(prefix="")
-        arrays, self._input_format = _flatten(list(examples), "input")
+        try:
+            arrays, self._input_format = _flatten(list(examples), "input")
+        except ValueError:  # Something else than arrays.
+            arrays = []
         if not any(isinstance(x, mx.nd.NDArray) for x in arrays):
             raise TypeError("inline needs example inputs after the net, as NDArrays")
         parameters = net.collect_params()

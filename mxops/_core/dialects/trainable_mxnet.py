@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from mxops._core.dialects.mxnet import MXNetDialect, Step
 from mxops._core.gradients import following
-from mxops._core.tensor import Tensor, ordered
+from mxops._core.tensor import Tensor, ordered, straight_through
 
 SWAMPED, SWAMPING = 2.0**100, 2.0**127
 """In float32, the first leaves no trace when it is added to the second."""
@@ -24,8 +24,12 @@ class TrainableMXNetDialect(MXNetDialect):
     def detach(self, y: Tensor, x: Tensor) -> Step:
         return self.step("BlockGrad", x)
 
-    def straight_through(self, y: Tensor, value: Tensor, surrogate: Tensor) -> Step:
+    def straight_through(self, y: Tensor, value: Tensor, surrogate: Tensor) -> Step | Tensor:
         """The value less a zero whose gradient is minus the surrogate's."""
+        if y.dtype == "float16":
+            return straight_through(value.for_arithmetic(), surrogate.for_arithmetic()).cast(
+                y.dtype
+            )
         inputs = (x for x in ordered([value]) if x.op == "input")
         kept = value.detach() if value in following(inputs, [value]) else value
         if y.dtype == "float32" and _is_input_or_clipped(surrogate):

@@ -1,0 +1,199 @@
+"""`mxops.inline` on whole nets. The conformance suite has it for each operator."""
+
+import json
+
+import mxops
+
+import mxnet as mx
+import numpy as np
+import pytest
+from mxnet.gluon import nn
+from mxnet.gluon.model_zoo import vision
+
+import user_operators
+
+# Of those in MXNet's src/operator/fusion/fused_op-inl.h, the ones that our formulas may use.
+FUSABLE = {
+    *("clip", "Cast", "tanh", "floor", "round", "sign", "elemwise_add", "elemwise_sub"),
+    *("_plus_scalar", "_minus_scalar", "_rminus_scalar", "_mul_scalar", "_div_scalar"),
+}
+
+
+def nodes_of(block, inputs=1):
+    outputs = block(*(mx.sym.var(f"x{i}") for i in range(inputs)))
+    return json.loads(mx.sym.Group(list(outputs)).tojson())["nodes"]
+
+
+def random_array(*shape, dtype="float32", ctx=None):
+    return mx.nd.array(np.random.default_rng(shape).normal(size=shape), ctx, dtype)
+
+
+def test_a_resnet_keeps_no_custom_node_and_its_activations_fuse():
+    net = vision.resnet18_v1()
+    net.initialize()
+    net = mxops.nn.convert(net, 2, 2, verbose=False)
+    quantizers = [
+        node["name"]
+        for node in nodes_of(net)
+        if node.get("attrs", {}).get("op_type") == "mxops_quantize_activation"
+    ]
+    nodes = nodes_of(mxops.inline(net, mx.nd.ones((1, 3, 32, 32))))
+    assert "Custom" not in {node["op"] for node in nodes}
+    own = [node["op"] for node in nodes if node["name"].split("_step")[0] in quantizers]
+    assert len(quantizers) == 17
+    assert len(own) == 6 * 17
+    assert set(own) <= FUSABLE
+
+
+@pytest.mark.parametrize(
+    "block",
+    [
+        mxops.nn.Tanh(),
+        mxops.nn.Clip(0, 0.1),
+        mxops.nn.Round(),
+        mxops.nn.Sign(),
+        mxops.nn.QActivation(4),
+    ],
+    ids=repr,
+)
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_pointwise_operators_fuse(block, dtype):
+    nodes = nodes_of(mxops.inline(block, mx.nd.ones((2, 3), dtype=dtype)))
+    assert {node["op"] for node in nodes} - {"null"} <= FUSABLE
+
+
+class TwoTowers(nn.HybridBlock):
+    def __init__(self):
+        super().__init__()
+        self.tower = nn.HybridSequential()
+        self.tower.add(mxops.nn.QConv2D(8, 3, padding=1, weight_bits=2), nn.BatchNorm())
+        self.tower.add(mxops.nn.Tanh(), mxops.nn.PixelShuffle(2))
+        self.head = mxops.nn.QDense(3, weight_bits=1)
+
+    def hybrid_forward(self, F, image, pair):
+        features = self.tower(image)
+        pooled = mxops.channel_mean(features) + mxops.amax(
+            pair[0] * pair[1], 1, keepdims=True
+        ).tile((1, 2))
+        return self.head(pooled), [mxops.channel_mean(features, broadcast=True), features]
+
+
+def outputs_and_gradients(run, net, image, *pair):
+    inputs = [x.copy() for x in (image, *pair)]
+    for x in inputs:
+        x.attach_grad()
+    net.collect_params().zero_grad()
+    with mx.autograd.record():
+        scores, maps = run(inputs[0], inputs[1:])
+    outputs = [scores, *maps]
+    mx.autograd.backward(
+        outputs, [random_array(*y.shape, dtype=y.dtype, ctx=y.ctx) for y in outputs]
+    )
+    weights = [p.grad(image.ctx) for p in net.collect_params().values() if p.grad_req != "null"]
+    return [each.asnumpy() for each in (*outputs, *(x.grad for x in inputs), *weights)]
+
+
+@pytest.mark.parametrize("request_", ["write", "add"])
+def test_several_inputs_outputs_devices_and_sizes(request_):
+    devices = [mx.cpu(0), mx.cpu(1)]
+    net = TwoTowers()
+    net.initialize(mx.init.Xavier(), devices)
+    net.collect_params(".*(weight|bias|gamma|beta)").setattr("grad_req", request_)
+    fast = mxops.inline(net, random_array(1, 2, 4, 4), [random_array(1, 5), random_array(1, 5)])
+    assert list(fast.collect_params().values()) == list(net.collect_params().values())
+    for device, (batch, *size) in zip(devices, [(3, 4, 4), (2, 7, 5)]):
+        inputs = [
+            random_array(*shape, ctx=device)
+            for shape in ((batch, 2, *size), (batch, 5), (batch, 5))
+        ]
+        before = net.tower[1].running_mean.data(device).asnumpy()
+        found = outputs_and_gradients(fast, net, *inputs)
+        assert (net.tower[1].running_mean.data(device).asnumpy() != before).all()
+        for got, wanted in zip(found, outputs_and_gradients(net, net, *inputs)):
+            np.testing.assert_allclose(got, wanted, rtol=1e-4, atol=1e-4)
+
+
+def test_float16():
+    net = nn.HybridSequential()
+    net.add(mxops.nn.QuantizeWeight(2), nn.PReLU(), mxops.nn.QActivation(3))
+    net.initialize()
+    net.cast("float16")
+    x = random_array(4, 9, dtype="float16")
+    x.attach_grad()
+    results = []
+    for run in (net, mxops.inline(net, x)):
+        with mx.autograd.record():
+            y = run(x)
+        y.backward()
+        assert y.dtype == np.float16
+        results.append([each.asnumpy() for each in (y, x.grad, net[1].alpha.grad())])
+    for wanted, found in zip(*results):
+        np.testing.assert_allclose(found, wanted, rtol=2e-3)
+
+
+def test_operators_without_a_stock_form_stay():
+    x = mx.sym.var("x")
+    graph = mxops.tanh(user_operators.double(mxops.quantize_gradient(mxops.debug(x), 4)))
+    nodes = json.loads(mxops.inline(mxops.quantize_gradient(graph, 32), {"x": (1, 3)}).tojson())[
+        "nodes"
+    ]
+    kept = [node["attrs"]["op_type"] for node in nodes if node["op"] == "Custom"]
+    assert kept == ["mxops_debug", "mxops_quantize_gradient", "users_double"]
+
+
+def test_a_symbol_keeps_its_names_and_devices():
+    with mx.AttrScope(ctx_group="there"):
+        weight = mxops.quantize_weight(mx.sym.var("w"), 2, name="low")
+    graph = mx.sym.FullyConnected(mx.sym.var("x"), weight, num_hidden=2, name="fc")
+    inlined = mxops.inline(graph, {"x": (1, 3)})
+    assert inlined.list_arguments() == graph.list_arguments()
+    assert inlined.infer_shape(x=(5, 3)) == graph.infer_shape(x=(5, 3))
+    groups = [
+        a.get("__ctx_group__") for name, a in inlined.attr_dict().items() if name.startswith("low")
+    ]
+    assert set(groups) == {"there"}
+
+
+def test_numpy_mode_and_an_imported_net(tmp_path):
+    x = np.random.default_rng(0).normal(size=(3, 4)).astype("float32")
+    net = nn.HybridSequential()
+    net.add(mxops.nn.QDense(5, weight_bits=2), mxops.nn.Tanh(), mxops.nn.Amax())
+    net.initialize()
+    net.hybridize()
+    wanted = net(mx.nd.array(x)).asnumpy()
+    net.export(str(tmp_path / "net"))
+    files = [str(tmp_path / name) for name in ("net-symbol.json", "net-0000.params")]
+    imported = mx.gluon.SymbolBlock.imports(files[0], "data", files[1])
+    found = mxops.inline(imported, mx.nd.array(x))(mx.nd.array(x))
+    np.testing.assert_allclose(found.asnumpy(), wanted, 1e-5)
+    with mx.np_shape(), mx.util.np_array():
+        net = nn.HybridSequential()
+        net.add(mxops.nn.QDense(5, weight_bits=2), mxops.nn.Amax(), mxops.nn.Tanh())
+        net.initialize()
+        found = mxops.inline(net, mx.np.array(x))(mx.np.array(x))
+        assert (type(found), found.shape) == (mx.np.ndarray, ())
+        np.testing.assert_allclose(found.asnumpy(), net(mx.np.array(x)).asnumpy(), 1e-5)
+
+
+def test_it_saves_what_the_net_loads(tmp_path):
+    net, other = (mxops.nn.QDense(2, in_units=3) for _ in "12")
+    net.initialize()
+    mxops.inline(net, mx.nd.ones((1, 3))).save_parameters(str(tmp_path / "weights"))
+    other.load_parameters(str(tmp_path / "weights"))
+    np.testing.assert_array_equal(other.weight.data().asnumpy(), net.weight.data().asnumpy())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ((nn.Sequential(), mx.nd.ones(1)), "a HybridBlock or a Symbol, got Sequential"),
+        ((mxops.nn.Tanh(),), "needs example inputs"),
+        ((mxops.nn.Tanh(), (1, 3)), "needs example inputs"),
+        ((mxops.nn.Tanh(), np.ones(3)), "needs example inputs"),
+        ((mx.sym.var("x"), (1, 3)), "input shapes by name"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_wrong_arguments(arguments, words):
+    with pytest.raises(TypeError, match=words):
+        mxops.inline(*arguments)
