@@ -23,6 +23,7 @@ def run_builtin(graph, **arrays):
 
 def session(path, optimized=""):
     options = onnxruntime.SessionOptions()
+    options.log_severity_level = 3
     options.intra_op_num_threads = 1
     options.optimized_model_filepath = str(optimized)
     return onnxruntime.InferenceSession(str(path), options)

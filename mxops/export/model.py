@@ -85,7 +85,11 @@ class Model:
             return {name: value for name, value in by_name.items() if name in variables}
 
         arrays = used(self.params if params is None else params)
-        return Model(graph, arrays, used(self.input_shapes), self.dtypes, used(self.dynamic_axes))
+        # An input's dtype may have followed from parameters that are now gone.
+        before = self.graph.variables()
+        dtypes = {name: self.values[before[name]].dtype for name in self.input_shapes}
+        dtypes |= {name: array.dtype for name, array in arrays.items()}
+        return Model(graph, arrays, used(self.input_shapes), dtypes, used(self.dynamic_axes))
 
 
 def plain_parameters(params: Any) -> dict[str, Any]:

@@ -34,7 +34,7 @@ STRETCH_FACTOR = 10
 
 
 def verify(model: Model, export: Export) -> list[str]:
-    """Returns a line per output on how far the two differ, or raises ValueError."""
+    """Raises ValueError, or returns lines to print: how far each output is from the original's."""
     original = MXNetExport(model.graph, model.params)
     graph, entries, available = original.runnable, original.points(), export.points()
     by_entry = {entry: point for point, entry in entries.items()}
@@ -77,7 +77,8 @@ def verify(model: Model, export: Export) -> list[str]:
                 ]
     except mx.MXNetError as error:
         raise ValueError(f"MXNet cannot run the model to verify it: {cause_of(error)}") from None
-    return report
+    caveat = "; a value at a threshold may take the other level, and move the outputs"
+    return [f"Verified node by node{caveat if jumps else ''}.", *report]
 
 
 def _sized_by_readers(graph: Graph) -> set[int]:

@@ -1,0 +1,127 @@
+"""Low-bit layers in ONNX: what is stored as integers, and what ONNX Runtime runs on them."""
+
+from collections import Counter
+
+import mxops
+from mxops.export import to_onnx
+
+import mxnet as mx
+import numpy as np
+import onnx
+import pytest
+
+from deployments import onnx_operators, run_onnx, session
+from random_graphs import random_parameters, unfused
+
+S = mx.sym
+SHAPE = (8, 8, 8, 8)
+X = np.random.default_rng(2).normal(size=SHAPE).astype("float32")
+
+
+def step(size, count=1):
+    return S.full((count,), size) * S.arange(4, 4 + count) / (4 + count)
+
+
+def learned(weight_bits, input_bits, signed=False):
+    return (
+        lambda w, count: mxops.fake_quantize(
+            w, step(0.5 / 2**weight_bits, count), weight_bits, True, 0
+        ),
+        lambda x: mxops.fake_quantize(
+            x if signed else S.relu(x), step(3.1 / 2**input_bits), input_bits, signed
+        ),
+    )
+
+
+def dorefa(weight_bits, input_bits, per="tensor"):
+    return (
+        lambda w, _: mxops.quantize_weight(w, weight_bits, per),
+        lambda x: mxops.quantize_activation(x, input_bits),
+    )
+
+
+def net(on_weights, on_inputs):
+    x = S.var("data")
+    for name in ("first", "second"):
+        weight = on_weights(S.var(name, shape=(8, 8, 3, 3)), 8)
+        x = S.Convolution(on_inputs(x), weight, kernel=(3, 3), pad=(1, 1), num_filter=8)
+        x = S.BatchNorm(x, fix_gamma=False)
+    pooled = S.Pooling(on_inputs(x), kernel=(2, 2), stride=(2, 2))
+    return S.FullyConnected(
+        pooled.flatten(), on_weights(S.var("last", shape=(5, 128)), 5), num_hidden=5
+    )
+
+
+def check_values(graph, params, path):
+    """A sample in which a value flipped at a threshold is off by a little."""
+    (wanted,), (found,) = unfused(graph, data=X, **params), run_onnx(path, data=X)
+    errors = np.abs(found - wanted).max(axis=1) / np.abs(wanted).max()
+    assert np.ptp(wanted, axis=0).min() > 0
+    assert np.median(errors) < 2e-3
+    assert errors.max() < 0.05
+
+
+@pytest.mark.parametrize(
+    ("quantizers", "on_integers"),
+    [
+        pytest.param(learned(8, 8), True, id="learned W8A8"),
+        pytest.param(learned(4, 4), True, id="learned W4A4"),
+        pytest.param(learned(1, 3, signed=True), True, id="learned W1A3 signed"),
+        pytest.param(learned(8, 8, signed=True), True, id="learned W8A8 signed"),
+        pytest.param(dorefa(2, 2), True, id="W2A2"),
+        pytest.param(dorefa(1, 2, "filter"), True, id="W1A2"),
+        pytest.param(dorefa(8, 8), False, id="weights beyond int8"),
+        pytest.param(dorefa(4, 12), False, id="12-bit inputs"),
+        pytest.param((lambda w, _: mxops.sign(w), mxops.sign), False, id="sign"),
+    ],
+)
+def test_weights_are_bytes_and_batch_norm_is_folded(quantizers, on_integers, tmp_path):
+    graph, path = net(*quantizers), tmp_path / "model.onnx"
+    params = random_parameters(graph, data=SHAPE)
+    params.update((name, 4 * array) for name, array in params.items() if name.endswith("var"))
+    to_onnx(graph, params, {"data": SHAPE}, path)
+    check_values(graph, params, path)
+    stored = map(onnx.numpy_helper.to_array, onnx.load(str(path)).graph.initializer)
+    assert [array.itemsize for array in stored if array.size > 8] == [1, 1, 1]
+    assert "BatchNormalization" not in onnx_operators(path)
+
+    session(path, optimized=tmp_path / "optimized.onnx")
+    run = Counter(onnx_operators(tmp_path / "optimized.onnx"))
+    assert run["QLinearConv"] == 2 * on_integers
+    assert run["MatMulIntegerToFloat"] + run["MatMulInteger"] == on_integers
+
+
+def test_filters_that_training_switched_off(tmp_path):
+    graph, path = net(*learned(8, 8)), tmp_path / "model.onnx"
+    params = random_parameters(graph, data=SHAPE)
+    for name in params:
+        if name.endswith("gamma"):
+            params[name][:3] = mx.nd.array([0, 1e-12, -1e-7])
+    params["first"][4] = 0
+    to_onnx(graph, params, {"data": SHAPE}, path)
+    check_values(graph, params, path)
+
+
+def test_onnx_runtime_does_not_round_the_weights_of_a_float_layer(tmp_path):
+    on_weights, on_inputs = learned(4, 8)
+    options = {"kernel": (1, 1), "num_filter": 8}
+    levels = on_inputs(S.var("data"))
+    low_bit = S.Convolution(levels, on_weights(S.var("a", shape=(8, 8, 1, 1)), 8), **options)
+    in_float = on_inputs(S.Convolution(levels, **options))
+    graph = low_bit + S.Convolution(
+        in_float, on_weights(S.var("b", shape=(8, 8, 1, 1)), 8), **options
+    )
+    to_onnx(graph, random_parameters(graph, data=SHAPE), {"data": SHAPE}, tmp_path / "model.onnx")
+    session(tmp_path / "model.onnx", optimized=tmp_path / "optimized.onnx")
+    assert "QLinearConv" not in onnx_operators(tmp_path / "optimized.onnx")
+
+
+def test_a_transposed_convolution_keeps_its_steps_on_axis_0(tmp_path):
+    on_weights, on_inputs = learned(4, 4)
+    weight = on_weights(S.var("weight", shape=(8, 3, 2, 2)), 8)
+    layer = S.Deconvolution(on_inputs(S.var("data")), weight, kernel=(2, 2), num_filter=3)
+    graph, path = S.BatchNorm(layer, fix_gamma=False).flatten(), tmp_path / "model.onnx"
+    params = random_parameters(graph, data=SHAPE)
+    to_onnx(graph, params, {"data": SHAPE}, path)
+    (wanted,), (found,) = unfused(graph, data=X, **params), run_onnx(path, data=X)
+    np.testing.assert_allclose(found, wanted, atol=1e-5)
