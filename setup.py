@@ -17,7 +17,11 @@ ON_X86 = platform.machine() == "x86_64"
 
 AVX2 = ["-mavx2", "-mfma", "-mf16c"]
 AVX512 = [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mbmi2"]
-INSTRUCTION_SETS = {"baseline": [], **({"avx2": AVX2, "avx512": AVX512} if ON_X86 else {})}
+AVX512_VNNI = [*AVX512, "-mavx512vnni", "-mavx512vpopcntdq"]
+X86_SETS = {"avx2": AVX2, "avx512": AVX512, "avx512vnni": AVX512_VNNI}
+INSTRUCTION_SETS = {"baseline": [], **(X86_SETS if ON_X86 else {})}
+# A library leaves out the kernels that would gain little from it. They are found in an earlier one.
+LEFT_OUT = {"avx512": "packed", "avx512vnni": "kernels"}
 
 COMMON_FLAGS = ["-std=c++17", "-O2", "-g0", "-Wall", "-Wextra", "-fvisibility=hidden", "-fopenmp"]
 # A multiplication and an addition are fused only where the code asks for it.
@@ -59,6 +63,12 @@ def files(pattern: str) -> list[str]:
     return sorted(str(path) for path in Path("cpp").glob(pattern))
 
 
+def kernel_sources(instruction_set: str) -> list[str]:
+    folders = {"kernels", "packed"} - {LEFT_OUT.get(instruction_set)}
+    sources = {source for folder in folders for source in files(f"{folder}/*.cpp")}
+    return sorted(sources.union(files("kernels/registry.cpp")))
+
+
 def extension(name: str, sources: list[str], flags: list[str], *, host: bool) -> Extension:
     """With `host`, it names libmxnet.so as a dependency, which the imported MXNet then meets."""
     mxnet = mxnet_folder()
@@ -67,7 +77,7 @@ def extension(name: str, sources: list[str], flags: list[str], *, host: bool) ->
         sources,
         language="c++",
         include_dirs=["cpp"],
-        depends=files("host/*.h" if host else "[ks]*/*.h") + files("kernels/call.h"),
+        depends=files("host/*.h" if host else "[kps]*/*.h") + files("kernels/call.h"),
         extra_compile_args=[*COMMON_FLAGS, *flags, "-isystem", str(mxnet / "include")],
         extra_link_args=["-fopenmp", *([f"-L{mxnet}", "-lmxnet"] if host else [])],
     )
@@ -75,7 +85,7 @@ def extension(name: str, sources: list[str], flags: list[str], *, host: bool) ->
 
 def extensions() -> list[Extension]:
     kernels = [
-        extension(f"{LIBRARIES}.{name}", files("kernels/*.cpp"), KERNEL_FLAGS + flags, host=False)
+        extension(f"{LIBRARIES}.{name}", kernel_sources(name), KERNEL_FLAGS + flags, host=False)
         for name, flags in INSTRUCTION_SETS.items()
     ]
     sources = [

@@ -19,7 +19,7 @@ def running_on(name):
         yield name
 
 
-@pytest.fixture(params=[*backends.instruction_sets(), backends.ND, *ON_GPU])
+@pytest.fixture(params=[*backends.general_sets(), backends.ND, *ON_GPU])
 def backend(request):
     """Every instruction set that this processor has, the nd formulas, and a GPU if there is one."""
     yield from running_on(request.param)

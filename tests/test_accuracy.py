@@ -33,7 +33,7 @@ def floats_from_bits(*bounds):
     return np.arange(*bounds, dtype=np.uint32).view(np.float32)
 
 
-@pytest.mark.parametrize("name", backends.instruction_sets())
+@pytest.mark.parametrize("name", backends.general_sets())
 def test_tanh_is_within_3_ulp(name):
     random = np.random.default_rng(0)
     doubles = np.concatenate([random.uniform(0, 21, 10**5), 10 ** random.uniform(-320, 1, 10**5)])
@@ -44,7 +44,7 @@ def test_tanh_is_within_3_ulp(name):
 
 @pytest.mark.exhaustive
 def test_tanh_on_every_float32():
-    names, step = backends.instruction_sets(), 2**22
+    names, step = backends.general_sets(), 2**22
     worst = max(
         tanh_error(floats_from_bits(start, min(start + step, INFINITY_BITS + 1)), names)
         for start in range(0, INFINITY_BITS + 1, step)
@@ -76,7 +76,7 @@ BEYOND_THE_CACHE = {
 }
 
 
-@pytest.mark.parametrize("name", backends.instruction_sets())
+@pytest.mark.parametrize("name", backends.general_sets())
 @pytest.mark.parametrize("table", [t for t in TABLES if t.name in BEYOND_THE_CACHE], ids=repr)
 def test_streamed_outputs(table, name):
     with backends.using(name):

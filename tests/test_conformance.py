@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import modes
-from cases import TABLES
+from cases import TABLES, packed
 from cases.table import FLOATS, INF, LENGTHS, NAN, Case
 from processes import run_code
 from samples import Sample, each, each_table, quietly
@@ -21,7 +21,7 @@ FENCE = 77
 
 def test_every_operator_has_a_table():
     registered = {op_type for op_type in registry.operators if op_type.startswith("mxops_")}
-    assert registered == {table.op_type for table in TABLES}
+    assert registered == {each.op_type for each in (*TABLES, *packed.CASES)}
 
 
 @each_table

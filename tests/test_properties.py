@@ -15,7 +15,7 @@ from cases.table import Case
 from samples import Sample
 
 BY_NAME = {table.name: table for table in TABLES}
-everywhere = pytest.mark.parametrize("chosen", [*backends.instruction_sets(), backends.ND])
+everywhere = pytest.mark.parametrize("chosen", [*backends.general_sets(), backends.ND])
 few = settings(max_examples=60)
 
 

@@ -14,7 +14,7 @@ from mxops._runtime.passes import Node
 import numpy as np
 import pytest
 
-from cases import TABLES
+from cases import TABLES, packed
 from cases.table import LENGTHS
 from processes import ROOT, TESTS
 from samples import draw_inputs
@@ -33,6 +33,13 @@ def launch_lines(instruction_set):
                 yield from lines_of(node, instruction_set)
 
 
+def packed_lines(instruction_set):
+    for case in packed.ALL_CASES:
+        prop = registry.operators[case.op_type](**case.params)
+        specs = [Spec(x.shape, x.dtype.name) for x in case.inputs()]
+        yield from lines_of(Node(prop, prop.input_tensors(specs)), instruction_set)
+
+
 def lines_of(node, instruction_set):
     sizes = [math.prod(x.shape) * np.dtype(x.dtype).itemsize for x in node.slots]
     for backward in (False,) if node.prop.for_inference_only else (False, True):
@@ -45,15 +52,15 @@ def lines_of(node, instruction_set):
                 yield f"{launch.kernel} {launch.dtype} {numbers}\n"
 
 
-def build(instruction_set, folder):
-    setup = runpy.run_path(str(ROOT / "setup.py"))
+def build(setup, instruction_set, folder):
     flags = [
         *setup["COMMON_FLAGS"],
         *setup["KERNEL_FLAGS"],
         *setup["INSTRUCTION_SETS"][instruction_set],
     ]
     compiler = [os.environ.get("CXX", "c++"), *flags, *SANITIZE, "-Werror", f"-I{ROOT / 'cpp'}"]
-    sources = [*(ROOT / "cpp" / "kernels").glob("*.cpp"), TESTS / "run_kernels.cpp"]
+    sources = [ROOT / source for source in setup["kernel_sources"](instruction_set)]
+    sources.append(TESTS / "run_kernels.cpp")
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         list(
             pool.map(
@@ -66,10 +73,14 @@ def build(instruction_set, folder):
 
 @pytest.mark.sanitizers
 @pytest.mark.parametrize("instruction_set", backends.instruction_sets())
-def test_kernels_stay_in_bounds(instruction_set, tmp_path):
-    lines = list(launch_lines(instruction_set))
+def test_kernels_stay_in_bounds(instruction_set, tmp_path, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    setup = runpy.run_path("setup.py")
+    by_folder = {"kernels": launch_lines, "packed": packed_lines}
+    by_folder.pop(setup["LEFT_OUT"].get(instruction_set), None)
+    lines = [line for each in by_folder.values() for line in each(instruction_set)]
     result = subprocess.run(
-        [build(instruction_set, tmp_path)],
+        [build(setup, instruction_set, tmp_path)],
         input="".join(lines),
         env={**os.environ, "OMP_WAIT_POLICY": "passive"},
         capture_output=True,

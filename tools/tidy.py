@@ -18,7 +18,8 @@ def commands(source: str) -> list[list[str]]:
     flags = [*SETUP["COMMON_FLAGS"], *includes, "-Werror"]
     if source.endswith("patch.cpp"):
         flags += SETUP["HOST_ABI_FLAGS"]
-    variants = SETUP["INSTRUCTION_SETS"].values() if "kernels/" in source else [[]]
+    sets = SETUP["INSTRUCTION_SETS"].items()
+    variants = [each for name, each in sets if source in SETUP["kernel_sources"](name)] or [[]]
     tidy = [str(Path(sys.executable).with_name("clang-tidy")), "--quiet", source]
     # The analyser is slow, and the paths that it follows are the same in each instruction set.
     quick = ["--checks=-clang-analyzer-*"]

@@ -6,14 +6,16 @@ import functools
 import os
 import sysconfig
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from mxops._core import registry
 from mxops._runtime import bridge
 
 ND = "nd"
-INSTRUCTION_SETS = ("baseline", "avx2", "avx512")
+GENERAL_SETS = ("baseline", "avx2", "avx512")
+INSTRUCTION_SETS = (*GENERAL_SETS, "avx512vnni")
+"""Each includes those before it. The last has only the packed kernels."""
 
 _current = ND
 
@@ -24,17 +26,27 @@ def library_path(name: str) -> Path:
 
 @functools.cache
 def kernels(instruction_set: str) -> bridge.KernelLibrary:
-    """Only a library that is chosen gets loaded, so no code of another can run by accident."""
+    """No library beyond the chosen one gets loaded, so none of its code can run by accident."""
     return bridge.KernelLibrary(library_path(instruction_set))
 
 
 def find_kernel(instruction_set: str, name: str, dtype: str) -> tuple[int, str, str]:
-    return kernels(instruction_set).find(name, dtype)
+    """From the first library that has it, going back from the chosen one."""
+    plainest, *others = INSTRUCTION_SETS[: INSTRUCTION_SETS.index(instruction_set) + 1]
+    for library in reversed(others):
+        with suppress(LookupError):
+            return kernels(library).find(name, dtype)
+    return kernels(plainest).find(name, dtype)
 
 
 def instruction_sets() -> list[str]:
     """Those that this processor can run, the best last."""
     return [name for name in INSTRUCTION_SETS if bridge.cpu_supports(name)]
+
+
+def general_sets() -> list[str]:
+    """Those of them that differ in more than the packed kernels."""
+    return [name for name in instruction_sets() if name in GENERAL_SETS]
 
 
 def current() -> str:

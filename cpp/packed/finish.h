@@ -1,0 +1,93 @@
+// From sums to the output: scale, bias, residual, clipping, and then codes or floats.
+// No multiplication is fused with an addition, so every instruction set gives the same bits.
+#pragma once
+
+#include "packed/windows.h"
+
+namespace mxops::packed {
+
+// Writes a vector of filters for each pixel as a row of pixels for each filter.
+inline void store_channels_first(const Layer& layer, const Windows& windows, const RunSums& values,
+                                 int vector, float* to, int filters) {
+  const int64_t pixels = layer.output_pixels();
+  int64_t image = windows.first / pixels;
+  int64_t place = windows.first % pixels;
+  for (int done = 0; done < windows.count;) {
+    const int lanes = lanes_left(std::min<int64_t>(windows.count - done, pixels - place));
+    std::array<Words, kWidth> square;
+#pragma GCC unroll 16
+    for (int i = 0; i < kWidth; ++i)
+      square[i] = values.of_pixel[done + (i < lanes ? i : 0)][vector];
+    square = interleave(square);
+    float* row = to + image * layer.all_filters() * pixels + place;
+#pragma GCC unroll 16
+    for (int i = 0; i < kWidth; ++i) {
+      if (i < filters) store(row + i * pixels, bit_cast<Reals>(square[i]), lanes);
+    }
+    done += lanes;
+    place += lanes;
+    if (place == pixels) {
+      place = 0;
+      ++image;
+    }
+  }
+}
+
+// For one vector of the tile, whose `lanes` filters begin at `filter`.
+template <class Lanes>
+[[gnu::flatten, gnu::noinline]] void finish_vector(const Layer& layer, const Arrays& arrays,
+                                                   const Windows& windows, RunSums& sums,
+                                                   int vector, int64_t filter, Lanes lanes) {
+  const int64_t pitch = layer.all_filters();
+  const Reals scale = load<float>(arrays.affine + filter, lanes);
+  const Reals bias = load<float>(arrays.affine + pitch + filter, lanes);
+  const Words common = sums.common[vector];
+  const bool of_floats = layer.weights.is_float();
+  const Activations residual = layer.residual;
+  const Activations output = layer.output;
+  const Reals low = splat(layer.low);
+  const Reals high = splat(layer.high);
+  const uint8_t* from = arrays.residual;
+  uint8_t* to = arrays.output;
+
+  int64_t index = windows.first * pitch + filter;
+  for (int pixel = 0, count = windows.count; pixel < count; ++pixel, index += pitch) {
+    Words& sum = sums.of_pixel[pixel][vector];
+    Reals y =
+        of_floats ? bit_cast<Reals>(sum) : convert<Reals>(bit_cast<Vec<int32_t>>(sum + common));
+    y = y * scale + bias;
+    if (residual.form == Form::kCodes) {
+      y += residual.quantizer.decode(load_codes(from + index, lanes));
+    } else if (residual.form == Form::kChannelsLast) {
+      y += load<float>(reinterpret_cast<const float*>(from) + index, lanes);
+    }
+    y = low > y ? low : y;
+    y = high < y ? high : y;
+    if (output.form == Form::kCodes) {
+      store_codes(to + index, output.quantizer.encode(y), lanes);
+    } else if (output.form == Form::kChannelsLast) {
+      store(reinterpret_cast<float*>(to) + index, y, lanes);
+    } else {
+      sum = bit_cast<Words>(y);
+    }
+  }
+}
+
+[[gnu::flatten, gnu::noinline]] inline void finish(const Layer& layer, const Arrays& arrays,
+                                                   const Windows& windows, RunSums& sums,
+                                                   int64_t filter, int filters) {
+  for (int vector = 0; filters > 0; ++vector, filter += kWidth, filters -= kWidth) {
+    if (filters >= kWidth) {
+      finish_vector(layer, arrays, windows, sums, vector, filter,
+                    std::integral_constant<int, kWidth>{});
+    } else {
+      finish_vector(layer, arrays, windows, sums, vector, filter, filters);
+    }
+    if (layer.output.form == Form::kChannelsFirst) {
+      float* to = reinterpret_cast<float*>(arrays.output) + filter * layer.output_pixels();
+      store_channels_first(layer, windows, sums, vector, to, lanes_left(filters));
+    }
+  }
+}
+
+}  // namespace mxops::packed

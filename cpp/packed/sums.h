@@ -1,0 +1,260 @@
+// The sums of a run of windows with a tile's filters, by direct convolution.
+//
+// A vector's lanes are filters, and a word of a window is broadcast. The filters are taken in
+// chunks, each first copied to a panel in the form that the product needs. Integers wrap around on
+// the way, and the operator admits only layers whose final sums fit.
+#pragma once
+
+#include "packed/windows.h"
+
+namespace mxops::packed {
+
+struct Panel {
+  int steps = 0;
+  std::array<int64_t, kMostSteps> offsets;  // From a window's corner to each step's word.
+  std::array<Tile, kMostSteps> weights;
+};
+
+// Lines to ask for, one at each step, so that the next chunk arrives while this one is multiplied.
+struct Prefetch {
+  const Word* next;
+  int64_t lines;
+};
+
+template <class Product, int Pixels>
+[[gnu::noinline]] void multiply_tile(const Panel& panel, const Word* const* corners, int64_t shift,
+                                     Word factor, bool adds, Tile* to) {
+  using Sums = typename Product::Sums;
+  std::array<const Word*, Pixels> windows;
+  std::array<std::array<Sums, kTileVectors>, Pixels> sums;
+#pragma GCC unroll 8
+  for (int p = 0; p < Pixels; ++p) {
+    windows[p] = corners[p] + shift;
+    sums[p] = {};
+  }
+  int step = 0;
+  do {
+    const int64_t offset = panel.offsets[step];
+    const Words first = panel.weights[step][0];
+    const Words second = panel.weights[step][1];
+#pragma GCC unroll 8
+    for (int p = 0; p < Pixels; ++p) {
+      const Words word = splat(windows[p][offset]);
+      sums[p][0] = Product::add(sums[p][0], word, first);
+      sums[p][1] = Product::add(sums[p][1], word, second);
+    }
+  } while (++step < panel.steps);
+#pragma GCC unroll 16
+  for (int i = 0; i < Pixels * kTileVectors; ++i) {
+    Words& total = to[i / kTileVectors][i % kTileVectors];
+    const auto sum = Product::widen(sums[i / kTileVectors][i % kTileVectors]);
+    if constexpr (std::is_same_v<Sums, Reals>) {
+      total = bit_cast<Words>(adds ? sum + bit_cast<Reals>(total) : sum);
+    } else {
+      total = adds ? sum * factor + total : sum * factor;
+    }
+  }
+}
+
+template <class Product>
+class Summer {
+ public:
+  Summer(const Layer& layer, const Staging& staging, const Windows& windows, RunSums& sums)
+      : layer_(layer), staging_(staging), windows_(windows), sums_(sums), bytes_(layer.weights) {}
+
+  void sum(const Filters& filters, int64_t group) {
+    const int64_t steps = layer_.taps() * staging_.words;
+    // Bytes are read eight words at a time.
+    constexpr int kGrain = kOfBytes ? kByteBits : 1;
+    const int64_t chunks = divide_up(steps, Product::most_steps(layer_) / kGrain * kGrain);
+    const int64_t chunk = divide_up(divide_up(steps, chunks), kGrain) * kGrain;
+    sums_.common = {};
+    for (int64_t first = 0; first < steps; first += chunk) {
+      panel_.steps = static_cast<int>(std::min(chunk, steps - first));
+      for_each_tap(first, [&](int64_t y, int64_t x, int64_t word, int begin, int end) {
+        int64_t offset = y * layer_.rows.dilation * staging_.row_pitch +
+                         x * layer_.columns.dilation * staging_.column_pitch +
+                         (group * staging_.words + word) * staging_.word_pitch;
+        for (; begin < end; ++begin, offset += staging_.word_pitch) panel_.offsets[begin] = offset;
+      });
+      for (int plane = 0; plane < (kOfPlanes ? layer_.weights.bits : 1); ++plane) {
+        const Word factor = fill_panel(filters, first, plane);
+        multiply_panel(factor, first > 0 || plane > 0);
+        if constexpr (!kOfFloats) add_offsets(first, factor);
+      }
+    }
+    if (staging_.has_totals) add_window_totals(group);
+  }
+
+ private:
+  static constexpr bool kOfFloats = Product::kChannels == 1;
+  static constexpr bool kOfBytes = Product::kChannels == kWordBytes;
+  static constexpr bool kOfPlanes = Product::kChannels == kWordBits;
+  static constexpr bool kCountsDifferences = std::is_same_v<Product, PlaneProduct<true>>;
+
+  // Calls body(y, x, word, begin, end) for the panel's steps at each tap, from that word on.
+  template <class Body>
+  void for_each_tap(int64_t first, Body body) const {
+    const int64_t tap = first / staging_.words;
+    int64_t word = first % staging_.words;
+    int64_t y = tap / layer_.columns.kernel;
+    int64_t x = tap % layer_.columns.kernel;
+    for (int begin = 0; begin < panel_.steps; word = 0) {
+      const auto end =
+          static_cast<int>(std::min<int64_t>(panel_.steps, begin + staging_.words - word));
+      body(y, x, word, begin, end);
+      begin = end;
+      if (++x == layer_.columns.kernel) {
+        x = 0;
+        ++y;
+      }
+    }
+  }
+
+  // Returns what a unit of the product is worth in levels of the weights.
+  Word fill_panel(const Filters filters, int64_t first, int plane) {
+    const Coding coding = layer_.weights;
+    const int64_t steps = panel_.steps;
+    if constexpr (kOfBytes) {
+      const ByteLevels levels = bytes_;
+      for (int step = 0; step < steps; step += kByteBits) {
+        for (int v = 0; v < kTileVectors; ++v) {
+          const auto codes =
+              read_codes(filters, v, (first + step) / kByteBits * coding.bits, coding.bits);
+#pragma GCC unroll 8
+          for (int i = 0; i < kByteBits; ++i) panel_.weights[step + i][v] = levels.of(codes[i]);
+        }
+      }
+      ahead_ = {filters.first + divide_up(first + steps, kByteBits) * coding.bits * filters.pitch,
+                steps * coding.bits / kByteBits * 2};
+      return levels.factor;
+    }
+    // With its top plane inverted, a signed level is in two's complement.
+    const bool is_sign =
+        kOfPlanes && !coding.is_odd() && coding.offset != 0 && plane == coding.bits - 1;
+    const int planes = kOfPlanes ? coding.bits : 1;
+    const Word inversion = is_sign ? ~Word{0} : 0;
+    for (int step = 0; step < steps; ++step) {
+      const int64_t row = (first + step) * planes + plane;
+      panel_.weights[step] = {filters.row(row, 0) ^ inversion, filters.row(row, 1) ^ inversion};
+    }
+    ahead_ = {filters.first + ((first + steps) * planes + int64_t{plane} * steps) * filters.pitch,
+              steps * 2};
+    return (is_sign || kCountsDifferences ? -Word{1} : 1) << plane;
+  }
+
+  void multiply_panel(Word factor, bool adds) {
+    constexpr int kLineBytes = 64;
+    const int count = windows_.count;
+    const int64_t lines = divide_up(ahead_.lines * Product::kPixels, count * staging_.planes);
+    int64_t line = 0;
+    factor *= layer_.input.quantizer.multiplier;
+    for (int pixel = 0; pixel < count;) {
+      const bool is_tile = count - pixel > 2;
+      const auto multiply =
+          is_tile ? multiply_tile<Product, Product::kPixels> : multiply_tile<Product, 1>;
+      for (int plane = 0; plane < staging_.planes; ++plane) {
+        for (const int64_t end = std::min(ahead_.lines, line + lines); line < end; ++line) {
+          prefetch_ahead(ahead_.next, line * kLineBytes);
+        }
+        multiply(panel_, &windows_.corners[pixel], plane * staging_.plane_pitch, factor << plane,
+                 adds || plane > 0, &sums_.of_pixel[pixel]);
+      }
+      pixel += is_tile ? Product::kPixels : 1;
+    }
+  }
+
+  // The products of the steps from `begin` to `end` with one word, but `last` at the last of them.
+  [[nodiscard]] Tile probe(int begin, int end, Word word, Word last) const {
+    std::array<typename Product::Sums, kTileVectors> sums{};
+    for (int step = begin; step < end; ++step) {
+      const Words words = splat(step + 1 < end ? word : last);
+      sums = {Product::add(sums[0], words, panel_.weights[step][0]),
+              Product::add(sums[1], words, panel_.weights[step][1])};
+    }
+    return {Product::widen(sums[0]), Product::widen(sums[1])};
+  }
+
+  static void add_to(Tile& total, const Tile& term, Word factor) {
+    total = {total[0] + term[0] * factor, total[1] + term[1] * factor};
+  }
+
+  // A word of ones in the first so many channels.
+  static Word ones(int channels) {
+    if (channels == Product::kChannels) return kOfPlanes ? ~Word{0} : kLowBits;
+    Word word = 0;
+    for (int i = 0; i < channels; ++i) word |= Word{1} << (kOfPlanes ? bit_of_channel(i) : 8 * i);
+    return word;
+  }
+
+  // The panel was multiplied by codes, and padding has the code 0. This adds what the input's
+  // offset and the padding's own level come to, which takes the sum of the levels at each tap.
+  void add_offsets(int64_t first, Word factor) {
+    const Quantizer& input = layer_.input.quantizer;
+    const Word of_zeros = -factor * input.multiplier * input.top_code();
+    if (input.offset == 0 && layer_.padding_level == 0) {
+      if (kCountsDifferences) add_to(sums_.common, probe(0, panel_.steps, 0, 0), of_zeros);
+      return;
+    }
+    const auto in_last_word = static_cast<int>((layer_.channels - 1) % Product::kChannels + 1);
+    const Word last_word = ones(in_last_word);
+    const Word full_word = ones(Product::kChannels);
+    for_each_tap(first, [&](int64_t y, int64_t x, int64_t word, int begin, int end) {
+      const bool ends_tap = word + end - begin == staging_.words;
+      Tile levels{};
+      add_to(levels, probe(begin, end, full_word, ends_tap ? last_word : full_word), factor);
+      if constexpr (kCountsDifferences) {
+        const Tile at_zero = probe(begin, end, 0, 0);
+        add_to(sums_.common, at_zero, of_zeros);
+        add_to(levels, at_zero, -factor);
+      }
+      if (staging_.has_totals) {
+        const Word channels =
+            (end - begin - 1) * kWordBytes + (ends_tap ? in_last_word : kWordBytes);
+        add_to(levels, {splat(channels), splat(channels)}, bytes_.rest);
+      }
+      add_to(sums_.common, levels, input.offset);
+      Tile of_padding{};
+      add_to(of_padding, levels, layer_.padding_level - input.offset);
+      add_at_padding(y, x, of_padding);
+    });
+  }
+
+  void add_at_padding(int64_t y, int64_t x, const Tile term) {
+    const Axis rows = layer_.rows;
+    const Axis columns = layer_.columns;
+    for (int i = 0, count = windows_.at_border; i < count; ++i) {
+      const Windows::Place& place = windows_.border[i];
+      if (rows.is_padding(place.y, y) || columns.is_padding(place.x, x)) {
+        add_to(sums_.of_pixel[place.pixel], term, 1);
+      }
+    }
+  }
+
+  // What the weights' levels have beyond their bytes, times the codes.
+  void add_window_totals(int64_t group) {
+    if (totals_of_ != std::pair(windows_.first, group)) {
+      totals_of_ = {windows_.first, group};
+      const Word factor = bytes_.rest * layer_.input.quantizer.multiplier;
+      for (int pixel = 0; pixel < windows_.count; ++pixel) {
+        totals_[pixel] = windows_.total(layer_, staging_, pixel, group) * factor;
+      }
+    }
+    for (int pixel = 0, count = windows_.count; pixel < count; ++pixel) {
+      const Words total = splat(totals_[pixel]);
+      add_to(sums_.of_pixel[pixel], {total, total}, 1);
+    }
+  }
+
+  Panel panel_;
+  const Layer& layer_;
+  const Staging& staging_;
+  const Windows& windows_;
+  RunSums& sums_;
+  ByteLevels bytes_;
+  Prefetch ahead_{};
+  std::array<Word, kMostPixels> totals_;
+  std::pair<int64_t, int64_t> totals_of_{-1, -1};
+};
+
+}  // namespace mxops::packed

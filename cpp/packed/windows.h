@@ -1,0 +1,81 @@
+// A run of output pixels, and where their windows lie among the staged words.
+#pragma once
+
+#include "packed/staging.h"
+
+namespace mxops::packed {
+
+// The weights are read once for each run, and its sums stay near the first-level cache.
+constexpr int kMostPixels = 224;
+
+// A value for each filter of a tile.
+using Tile = std::array<Words, kTileVectors>;
+
+struct Windows {
+  struct Place {
+    int pixel;
+    int64_t y;
+    int64_t x;
+  };
+
+  int64_t first = -1;  // Pixels are counted through all rows and images.
+  int count = 0;
+  int at_border = 0;
+  std::array<const Word*, kMostPixels + kByteBits> corners;  // The last fills up the last tile.
+  std::array<Place, kMostPixels> border;                     // Those that touch the padding.
+  std::array<const Word*, kMostPixels> totals;  // Their corners among the sums of codes.
+
+  void locate(const Layer& layer, const Staging& staging, const Word* staged, int64_t from,
+              int pixels) {
+    first = from;
+    count = pixels;
+    at_border = 0;
+    const Axis rows = layer.rows;
+    const Axis columns = layer.columns;
+    const int64_t pitch = columns.stride * staging.column_pitch;
+    const bool minds_border = layer.padding_level != layer.input.quantizer.offset;
+    int64_t image = from / layer.output_pixels();
+    int64_t y = from / columns.output % rows.output;
+    for (int64_t pixel = 0, start = from % columns.output; pixel < pixels; start = 0) {
+      const Word* row = staged + (image * rows.padded() + y * rows.stride) * staging.row_pitch;
+      const int64_t end = std::min(columns.output, start + pixels - pixel);
+      const int64_t base = pixel - start;
+      for (int64_t x = start; x < end; ++x) corners[base + x] = row + x * pitch;
+      for (int64_t x = start; staging.has_totals && x < end; ++x) {
+        totals[base + x] = row + staging.plane_pitch + x * columns.stride;
+      }
+      for (int64_t x = start; minds_border && x < end; ++x) {
+        if (rows.touches_padding(y) || columns.touches_padding(x)) {
+          border[at_border++] = {static_cast<int>(base + x), y, x};
+        }
+      }
+      pixel = base + end;
+      if (++y == rows.output) {
+        y = 0;
+        ++image;
+      }
+    }
+    std::fill_n(&corners[pixels], kByteBits, corners[pixels - 1]);
+  }
+
+  // The sum of a group's codes in a window.
+  [[nodiscard]] Word total(const Layer& layer, const Staging& staging, int pixel,
+                           int64_t group) const {
+    const Word* row = totals[pixel] + group * layer.columns.padded();
+    Word sum = 0;
+    for (int64_t y = 0; y < layer.rows.kernel; ++y) {
+      for (int64_t x = 0; x < layer.columns.kernel; ++x) {
+        sum += row[y * layer.rows.dilation * staging.row_pitch + x * layer.columns.dilation];
+      }
+    }
+    return sum;
+  }
+};
+
+// What a run gives for a tile's filters: at each pixel, `of_pixel + common`.
+struct RunSums {
+  std::array<Tile, kMostPixels + kByteBits> of_pixel;
+  Tile common;
+};
+
+}  // namespace mxops::packed
