@@ -45,7 +45,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"mxops {mxops.__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("check", help="describe this installation, and test every operator on it")
-    export = commands.add_parser("export", help="make a checkpoint run without mxops")
+    export = commands.add_parser("export", help="make a checkpoint run without mxops, or packed")
     export.add_argument("prefix", help="reads PREFIX-symbol.json and PREFIX-<epoch>.params")
     export.add_argument("--epoch", type=int, default=0, help="default: 0")
     export.add_argument(

@@ -2,6 +2,7 @@
 
 import json
 
+import mxops
 from mxops import cli
 from mxops.compat import load_bmxnet
 
@@ -88,12 +89,19 @@ def test_values(written, dtype, given, tmp_path):
     np.testing.assert_array_equal(predict(*loaded), expected())
 
 
-@pytest.mark.parametrize("target", [["builtin", "--fold"]], ids=str)
+@pytest.mark.parametrize("target", [["builtin", "--fold"], ["packed"]], ids=str)
 def test_the_command_takes_them(target, tmp_path):
     arguments = [write(tmp_path, 32), "--epoch=7", "--input=data:1,64,4,4", "--word-bits=32"]
     assert not cli.main(["export", *map(str, arguments), f"--out={tmp_path}/new", "--to", *target])
     exported = mx.model.load_checkpoint(f"{tmp_path}/new", 0)
     np.testing.assert_array_equal(predict(*exported), expected())
+
+
+def test_packed_they_take_two_nodes(tmp_path):
+    symbol, weights, states = load_bmxnet(write(tmp_path), 7)
+    packed, _ = mxops.export.to_packed(symbol, weights | states, {"data": X.shape})
+    ops = [node["op"] for node in json.loads(packed.tojson())["nodes"] if node["op"] != "null"]
+    assert ops == ["Custom", "Flatten", "Custom"]
 
 
 @pytest.mark.parametrize(

@@ -13,13 +13,16 @@ def test_checkpoint(folder, backend):
     with np.load(folder / "expected.npz") as stored:
         expected = dict(stored)
     data = expected.pop("data")
-    executor = graph.simple_bind(mx.current_context(), data=data.shape)
+    is_packed = folder.name.endswith("-packed")
+    device, request = (mx.cpu(), "null") if is_packed else (mx.current_context(), "write")
+    executor = graph.simple_bind(device, request, data=data.shape)
     executor.copy_params_from(weights, states)
     outputs = executor.forward(data=data)
     found = {name: output.asnumpy() for name, output in zip(graph.list_outputs(), outputs)}
-    executor.forward(is_train=True)
-    executor.backward([mx.nd.ones_like(output) for output in outputs])
-    found["data_gradient"] = executor.grad_dict["data"].asnumpy()
+    if not is_packed:
+        executor.forward(is_train=True)
+        executor.backward([mx.nd.ones_like(output) for output in outputs])
+        found["data_gradient"] = executor.grad_dict["data"].asnumpy()
     assert set(found) == set(expected)
     for name, values in expected.items():
         np.testing.assert_allclose(found[name], values, rtol=1e-4, atol=1e-4, err_msg=name)

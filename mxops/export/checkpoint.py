@@ -9,7 +9,10 @@ from mxops._core import Shape
 from mxops.export import files
 from mxops.export.builtin import export_builtin, export_folded
 from mxops.export.model import MissingParameterError, Model
+from mxops.export.mxnet_export import MXNetExport
 from mxops.export.onnx_model import export_onnx
+from mxops.export.packed import export_packed
+from mxops.export.packed_costs import compare_costs
 from mxops.export.result import Export
 from mxops.export.sizes import Axes
 from mxops.export.verification import verify
@@ -18,7 +21,11 @@ import mxnet as mx
 
 Target = Callable[[Model], Export]
 
-TARGETS: dict[str, Target] = {"builtin": export_builtin, "onnx": export_onnx}
+TARGETS: dict[str, Target] = {
+    "builtin": export_builtin,
+    "onnx": export_onnx,
+    "packed": export_packed,
+}
 FOLDING_TARGETS: dict[str, Target] = {"builtin": export_folded}
 """What ``--fold`` puts in their place. The other targets always fold."""
 
@@ -45,6 +52,8 @@ def export_checkpoint(
             if any(path.exists() and path.samefile(source) for path in contents):
                 raise ValueError(f"--out would overwrite the input {source}")
         report = verify(model, export) if verified else []
+        if isinstance(export, MXNetExport) and target == "packed":
+            report += compare_costs(model, export)
     files.write_together(contents)
     return [*(f"Wrote {path}" for path in contents), *export.notes, *report]
 

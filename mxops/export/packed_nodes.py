@@ -1,0 +1,175 @@
+"""Writes the packed nodes of a graph, and their parameters."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from mxops._core import Array, Operator
+from mxops.export.graph import CUSTOM, Entry, Graph, Node, make_node, make_variable
+from mxops.export.low_bit import LowBitLayer
+from mxops.export.model import Model
+from mxops.export.packed_fusion import Fused
+from mxops.export.packed_layers import Layer, coding_of
+from mxops.export.packed_weights import pack_flat, pack_floats, pack_layer
+from mxops.export.result import Codec
+from mxops.export.running import as_ndarray
+from mxops.ops.packed import (
+    CHANNELS_FIRST,
+    CODES,
+    VERSION,
+    Coding,
+    PackedEncodeProp,
+    PackedLayerProp,
+    PackedResidualLayerProp,
+    PackedWeightsProp,
+)
+
+import numpy as np
+
+
+class NodeWriter:
+    """A node takes the name of the last one that it stands for, so that it can be verified."""
+
+    def __init__(
+        self, model: Model, fused: Sequence[Fused], in_float: Sequence[LowBitLayer]
+    ) -> None:
+        self.model, self.names = model, model.graph.names()
+        self.fused = {each.output: each for each in fused}
+        self.in_float = {each.weight.index: each for each in in_float}
+        self.params: dict[str, Any] = {}
+        self._moved: dict[int, int] = {}
+        self._weights: dict[tuple[str, bytes], Entry] = {}
+
+    def write(self) -> Graph:
+        """The nodes that were replaced stay, with no readers."""
+
+        def replace(copy: Graph, index: int, node: Node) -> Entry:
+            if (index, 0) in self.fused:
+                entry = self._fused_node(copy, self.fused[index, 0], node["name"])
+            elif index in self.in_float:
+                entry = self._weights_node(copy, self.in_float[index], node["name"])
+            else:
+                entry = copy.add(node)
+            self._moved[index] = entry[0]
+            return entry
+
+        return self.model.graph.rewrite(replace).pruned()
+
+    def codecs(self) -> dict[str, Codec]:
+        return {
+            self.model.graph.nodes[index]["name"]: _codec(each.coding)
+            for (index, _), each in self.fused.items()
+            if each.form != CHANNELS_FIRST
+        }
+
+    def _fused_node(self, copy: Graph, fused: Fused, name: str) -> Entry:
+        data, form = self._read(fused.data)
+        affine = np.stack([fused.scale, fused.bias]).astype(np.float32)
+        layer = fused.layer
+        if layer is None:
+            if form == CHANNELS_FIRST:
+                data = self._channels_last(copy, fused.data, name)
+            inputs = [data, self._store(copy, f"{name}_affine", affine)]
+            return _custom(
+                copy, PackedEncodeProp(version=VERSION, coding=fused.coding), name, inputs
+            )
+
+        weights, groups = layer.weights, layer.geometry["groups"]
+        shape = self.model.values[fused.data].example_shape
+        if layer.is_dense and len(shape) > len(self.model.values[fused.output].shape):
+            data = copy.add(make_node("Flatten", self.names.new(f"{name}_flat"), [data]))
+            if form != CHANNELS_FIRST:
+                weights = np.moveaxis(weights.reshape(-1, *shape[1:]), 1, -1).reshape(weights.shape)
+        coding = layer.weight_coding
+        stored = (
+            pack_layer(weights, coding.bits, groups) if coding else pack_floats(weights, groups)
+        )
+        stem = self.model.graph.nodes[layer.index]["name"].removesuffix("_fwd")
+        inputs = [
+            data,
+            self._store_weights(copy, stem, stored),
+            self._store(copy, f"{stem}_affine", affine),
+        ]
+        settings = _settings(fused, layer, form)
+        if fused.residual is None:
+            return _custom(copy, PackedLayerProp(**settings), name, inputs)
+        residual, form = self._read(fused.residual)
+        if form == CHANNELS_FIRST:
+            residual = self._channels_last(copy, fused.residual, name)
+        elif form == CODES:
+            settings.update(residual_form=CODES, residual_coding=self.fused[fused.residual].coding)
+        return _custom(copy, PackedResidualLayerProp(**settings), name, [*inputs, residual])
+
+    def _weights_node(self, copy: Graph, layer: LowBitLayer, name: str) -> Entry:
+        coding, scale = coding_of(layer.weight.levels)
+        shape, dtype = layer.codes.shape, self.model.values[layer.weight.index, 0].dtype
+        operator = PackedWeightsProp(version=VERSION, coding=coding, shape=shape)
+        inputs = [
+            self._store_weights(copy, name, pack_flat(layer.codes, coding.bits)),
+            self._store(copy, f"{name}_scale", np.broadcast_to(scale, shape[0]).astype(np.float32)),
+        ]
+        if dtype == "float32":
+            return _custom(copy, operator, name, inputs)
+        single = _custom(copy, operator, self.names.new(f"{name}_single"), inputs)
+        return copy.add(make_node("Cast", name, [single], dtype=dtype))
+
+    def _read(self, entry: Entry) -> tuple[Entry, str]:
+        form = self.fused[entry].form if entry in self.fused else CHANNELS_FIRST
+        return (self._moved[entry[0]], entry[1]), form
+
+    def _channels_last(self, copy: Graph, entry: Entry, reader: str) -> Entry:
+        rank = len(self.model.values[entry].shape)
+        source, _ = self._read(entry)
+        if rank == 2:
+            return source
+        name, axes = self.names.new(f"{reader}_channels_last"), (0, *range(2, rank), 1)
+        return copy.add(make_node("transpose", name, [source], axes=str(axes)))
+
+    def _store(self, copy: Graph, wish: str, array: Array) -> Entry:
+        name = self.names.new(wish)
+        self.params[name] = as_ndarray(array)
+        return copy.add(make_variable(name, array))
+
+    def _store_weights(self, copy: Graph, stem: str, array: Array) -> Entry:
+        """A layer that is used twice is stored once."""
+        key = array.dtype.name, array.tobytes()
+        if key not in self._weights:
+            self._weights[key] = self._store(copy, f"{stem}_packed_weight", array)
+        return self._weights[key]
+
+
+def _settings(fused: Fused, layer: Layer, data_form: str) -> dict[str, Any]:
+    filters, channels = layer.weights.shape[:2]
+    low, high = (float(bound) if math.isfinite(bound) else None for bound in fused.bounds)
+    return {
+        "version": VERSION,
+        "channels": channels * layer.geometry["groups"],
+        "filters": filters,
+        **layer.geometry,
+        "weight_coding": layer.weight_coding,
+        "data_form": data_form,
+        "data_coding": layer.data_coding,
+        "low": low,
+        "high": high,
+        **fused.pooling,
+        "output_form": fused.form,
+        "output_coding": fused.coding,
+    }
+
+
+def _custom(graph: Graph, operator: Operator, name: str, inputs: Sequence[Entry]) -> Entry:
+    attributes: Mapping[str, str] = operator.attributes()
+    return graph.add(make_node(CUSTOM, name, inputs, op_type=operator.op_type, **attributes))
+
+
+def _codec(coding: Coding | None) -> Codec:
+    if coding is None:
+        return Codec(lambda x: np.moveaxis(x, 1, -1), lambda x: np.moveaxis(x, -1, 1))
+    levels = np.array(coding.levels, np.float32) * np.float32(coding.step) / np.float32(coding.gain)
+    thresholds = (levels[1:] + levels[:-1]) / 2
+    return Codec(
+        lambda values: np.searchsorted(thresholds, np.moveaxis(values, 1, -1)).astype(np.uint8),
+        lambda codes: levels[np.moveaxis(codes, -1, 1)],
+    )
