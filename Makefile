@@ -12,8 +12,8 @@ PYTEST = OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 .PHONY: demo test lint bench test-sanitizers test-exhaustive test-old-cpu test-cu112 clean
 
 demo: $(VENV)/with-examples
-	$(BIN)/python examples/digits_symbolic.py
 	$(BIN)/python examples/super_resolution.py
+	$(BIN)/python examples/digits_symbolic.py
 
 test: $(VENV)/with-test
 	$(PYTEST)

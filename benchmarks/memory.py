@@ -26,7 +26,7 @@ ROWS = {
 }
 
 
-def _status(field: str) -> int:
+def status_bytes(field: str) -> int:
     (kilobytes,) = re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())
     return 1024 * int(kilobytes)
 
@@ -40,12 +40,14 @@ def _extra_inputs(build: Callable[..., Any], row: Row) -> float:
     incoming = mx.nd.ones_like(graph(*inputs))
     mx.nd.waitall()
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
-    before = _status("VmRSS")
+    before = status_bytes("VmRSS")
     with mx.autograd.record():
         output = graph(*inputs)
     output.backward(incoming)
     mx.nd.waitall()
-    return max(0.0, float(_status("VmHWM") - before - 4 * output.size) / int(4 * inputs[0].size))
+    return max(
+        0.0, float(status_bytes("VmHWM") - before - 4 * output.size) / int(4 * inputs[0].size)
+    )
 
 
 def measure() -> Iterator[Case]:

@@ -21,6 +21,7 @@ TOPICS = [
     "calls",
     "training",
     "memory",
+    "packed",
 ]
 """Modules of this folder. topic.py says what each provides."""
 

@@ -1,14 +1,17 @@
 """A 2-bit classifier of scikit-learn's digits, spelled out from ``mx.sym.Custom`` nodes.
 
-``mxops.quantize_weight`` and ``mxops.quantize_activation`` do the same in one node each.
+``mxops.quantize_weight`` and ``mxops.quantize_activation`` do the same in one node each, and in
+that form the trained net is packed, to run on integer kernels.
 """
 
 from __future__ import annotations
 
 import argparse
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
-import mxops  # noqa: F401 (importing it registers the operators)
+import mxops
+from mxops.export.packed_costs import seconds_per_call, stored_bytes
 
 import mxnet as mx
 import numpy as np
@@ -17,7 +20,8 @@ from sklearn.model_selection import train_test_split
 from tqdm import trange
 
 BATCH = 50
-STEPS = 2**2 - 1
+BITS = 2
+STEPS = 2**BITS - 1
 
 
 def op(name: str, x: mx.sym.Symbol, **parameters: Any) -> mx.sym.Symbol:
@@ -35,47 +39,74 @@ def two_bit_weight(w: mx.sym.Symbol) -> mx.sym.Symbol:
     return 2 * two_bits(squashed / (2 * top) + 0.5) - 1
 
 
-def network(low_bit: bool) -> mx.sym.Symbol:
+class Quantizers(NamedTuple):
+    weight: Callable[[mx.sym.Symbol], mx.sym.Symbol]
+    activation: Callable[[mx.sym.Symbol], mx.sym.Symbol]
+
+
+FLOAT = Quantizers(lambda w: w, mx.sym.relu)
+SPELLED_OUT = Quantizers(two_bit_weight, lambda x: two_bits(op("clip", x, a_min=0, a_max=1)))
+IN_ONE_NODE = Quantizers(
+    lambda w: mxops.quantize_weight(w, BITS), lambda x: mxops.quantize_activation(x, BITS)
+)
+
+
+def network(quantizers: Quantizers) -> mx.sym.Symbol:
     """As is usual, the first and the last layer keep their float weights."""
     x, channels = mx.sym.var("data"), 1
     for index, filters in enumerate((32, 64, 64)):
         weight = mx.sym.var(f"conv{index}_weight", shape=(filters, channels, 3, 3))
-        if low_bit and index > 0:
-            weight = two_bit_weight(weight)
+        if index > 0:
+            weight = quantizers.weight(weight)
         x = mx.sym.Convolution(
             x, weight, no_bias=True, num_filter=filters, kernel=(3, 3), pad=(1, 1)
         )
         x = mx.sym.BatchNorm(x, fix_gamma=False, name=f"norm{index}")
-        x = two_bits(op("clip", x, a_min=0, a_max=1)) if low_bit else mx.sym.relu(x)
+        x = quantizers.activation(x)
         channels = filters
     x = mx.sym.FullyConnected(op("channel_mean", x), num_hidden=10, name="classes")
     return mx.sym.SoftmaxOutput(x, name="softmax")
 
 
-def train(low_bit: bool, epochs: int) -> float:
-    """Returns the accuracy on 450 digits that it did not train on, in percent."""
-    digits = load_digits()
-    train_x, test_x, train_y, test_y = train_test_split(
-        digits.images[:, None] / 16, digits.target, random_state=0, stratify=digits.target
-    )
+def digits() -> list[Any]:
+    """Images to train on, 450 others to test on, and the labels of each."""
+    data = load_digits()
+    images = data.images[:, None].astype(np.float32) / 16
+    return list(train_test_split(images, data.target, random_state=0, stratify=data.target))
+
+
+def train(quantizers: Quantizers, epochs: int) -> dict[str, Any]:
+    """Returns the parameters."""
+    train_x, _, train_y, _ = digits()
     mx.random.seed(0)
     np.random.seed(0)
     batches = mx.io.NDArrayIter(train_x, train_y, BATCH, shuffle=True, last_batch_handle="discard")
 
-    model = mx.mod.Module(network(low_bit))
+    model = mx.mod.Module(network(quantizers))
     model.bind(batches.provide_data, batches.provide_label)
     model.init_params(mx.init.Xavier())
     schedule = mx.lr_scheduler.CosineScheduler(epochs * (len(train_x) // BATCH), base_lr=1e-2)
     options = {"learning_rate": schedule.base_lr, "lr_scheduler": schedule}
     model.init_optimizer(optimizer="adam", optimizer_params=options)
-    for _ in trange(epochs, desc="2-bit" if low_bit else "float32", unit="epoch"):
+    for _ in trange(epochs, desc="float32" if quantizers is FLOAT else "2-bit", unit="epoch"):
         batches.reset()
         for batch in batches:
             model.forward_backward(batch)
             model.update()
         mx.nd.waitall()
-    ((_, accuracy),) = model.score(mx.io.NDArrayIter(test_x, test_y, BATCH), "accuracy")
-    return 100 * float(accuracy)
+    weights, states = model.get_params()
+    return {**weights, **states}
+
+
+def accuracy(symbol: mx.sym.Symbol, params: dict[str, Any]) -> float:
+    """In percent."""
+    _, test_x, _, test_y = digits()
+    batches = mx.io.NDArrayIter(test_x, test_y, BATCH)
+    model = mx.mod.Module(symbol)
+    model.bind(batches.provide_data, batches.provide_label, for_training=False)
+    model.set_params(params, params, allow_extra=True)
+    ((_, share),) = model.score(batches, "accuracy")
+    return 100 * float(share)
 
 
 def main() -> None:
@@ -84,8 +115,18 @@ def main() -> None:
     epochs = parser.parse_args().epochs
     if epochs < 1:
         parser.error("--epochs must be at least 1")
-    full, low = train(False, epochs), train(True, epochs)
-    print(f"Test accuracy: float32 {full:.1f}%, 2-bit {low:.1f}%")
+    full, low = train(FLOAT, epochs), train(SPELLED_OUT, epochs)
+    batch = digits()[1][:BATCH]
+    nets = {
+        "float32": (network(FLOAT), full),
+        "2-bit": (network(SPELLED_OUT), low),
+        "2-bit, packed": mxops.export.to_packed(network(IN_ONE_NODE), low, {"data": batch.shape}),
+    }
+    print(f"{'':13}  Test accuracy  Parameters  Time for {BATCH} digits")
+    for name, (symbol, params) in nets.items():
+        size, seconds = stored_bytes(params), seconds_per_call(symbol, {**params, "data": batch})
+        percent = accuracy(symbol, params)
+        print(f"{name:13}  {percent:12.1f}%  {size / 1e3:7.1f} kB  {1e3 * seconds:15.2f} ms")
 
 
 if __name__ == "__main__":

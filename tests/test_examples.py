@@ -37,8 +37,13 @@ def deployed_outputs(prefix, x, routes=("python",)):
     return [*outputs, *run_onnx(folder / "onnx", data=x)]
 
 
-def test_the_2_bit_classifier_is_within_3_points_of_float32():
-    full, low = (digits_symbolic.train(low_bit, epochs=20) for low_bit in (False, True))
+def test_the_2_bit_classifier_is_within_3_points_of_float32_and_packs(monkeypatch, capsys):
+    monkeypatch.setattr("sys.argv", ["digits_symbolic.py"])
+    digits_symbolic.main()
+    rows = np.array(re.findall(r"(\S+)% +(\S+) kB", capsys.readouterr().out), float)
+    (full, low, packed), (full_size, _, packed_size) = rows.T
+    assert packed == pytest.approx(low, abs=0.3)
+    assert packed_size < full_size / 10
     assert full > 97
     assert low >= full - 3
 
