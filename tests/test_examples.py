@@ -19,15 +19,15 @@ from processes import ROOT, TESTS, run, succeed
 SUPER_RESOLUTION = ROOT / "examples" / "super_resolution.py"
 
 
+def deploy(prefix, *flags):
+    for target in ("builtin", "onnx"):
+        out = str(prefix.parent / target)
+        assert cli.main(["export", str(prefix), *flags, "--to", target, "--out", out]) == 0
+
+
 def deployed_outputs(prefix, x, routes=("python",)):
     """The original's output, then those of stock MXNet and ONNX Runtime."""
     symbol, params, folder = f"{prefix}-symbol.json", f"{prefix}-0000.params", prefix.parent
-    shape = "data:" + ",".join(map(str, (1, *x.shape[1:])))
-    for target in ("builtin", "onnx"):
-        out = str(folder / target)
-        assert (
-            cli.main(["export", str(prefix), "--input", shape, "--to", target, "--out", out]) == 0
-        )
     outputs = [mx.gluon.SymbolBlock.imports(symbol, ["data"], params)(mx.nd.array(x)).asnumpy()]
     np.save(folder / "x.npy", x)
     for route in routes:
@@ -51,6 +51,7 @@ def test_the_2_bit_classifier_is_within_3_points_of_float32_and_packs(monkeypatc
 def test_the_trained_classifier_keeps_its_accuracy_when_exported(tmp_path):
     train_lowbit.main(["--out", str(tmp_path), "--grad-bits", "6"])
     _, test = image_sets.digits()
+    deploy(tmp_path / "model", "--input", "data:1,1,8,8")
     outputs = deployed_outputs(tmp_path / "model", test.images, routes=("python", "c"))
     original, *others = (100 * np.mean(y.argmax(axis=1) == test.labels) for y in outputs)
     assert original > 95
@@ -67,10 +68,12 @@ def test_the_upscaler_beats_bicubic_and_keeps_its_psnr_when_exported(tmp_path):
     with Image.open(tmp_path / "side_by_side.png") as picture:
         assert picture.width > 2 * picture.height
 
-    small, large = sr.small_and_large(sr.bundled("chelsea"))
-    outputs = deployed_outputs(tmp_path / "upscaler", small[None, None])
-    original, *others = (sr.psnr(y[0, 0], large) for y in outputs)
-    assert others == pytest.approx([original] * 2, abs=0.01)
+    deploy(tmp_path / "upscaler", "--input", "data:1,1,32,32", "--dynamic-axes", "data:2,3")
+    for photo in ("chelsea", "coins", "page"):  # Of three sizes.
+        small, large = sr.small_and_large(sr.bundled(photo))
+        outputs = deployed_outputs(tmp_path / "upscaler", small[None, None])
+        original, *others = (sr.psnr(y[0, 0], large) for y in outputs)
+        assert others == pytest.approx([original] * 2, abs=0.01)
 
 
 def test_tiles_join_without_seams(monkeypatch):

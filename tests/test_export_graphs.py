@@ -113,6 +113,49 @@ def test_axes_that_cannot_be_free(axes, words, model):
         to_onnx(graph, random_parameters(graph, data=SHAPE), {"data": SHAPE}, model, None, axes)
 
 
+def test_a_reshape_that_would_take_a_larger_image_for_more_images():
+    graph = S.FullyConnected(S.reshape(DATA, (-1, 144), name="rows"), num_hidden=2)
+    with pytest.raises(ValueError, match="cannot be free: node 'rows'"):
+        to_builtin(graph, {"data": SHAPE}, dynamic_axes=IMAGE_SIZE)
+
+
+@pytest.mark.parametrize(
+    "graph",
+    [
+        S.LeakyReLU(DATA, act_type="prelu"),
+        S.mean(DATA, axis=0, exclude=True),
+        S.Deconvolution(DATA, kernel=(2, 2), num_filter=3),
+        S.sum(DATA, axis=1, keepdims="true"),
+        S.reverse(mxops.tanh(DATA), axis=1),
+    ],
+    ids=lambda graph: graph.name,
+)
+def test_what_mx_onnx_converts_wrongly(graph, model):
+    check_both(graph, model, {"data": (2, 4, 4, 4)}, [{"data": (2, 4, 4, 4)}])
+
+
+def test_softmax_output_is_over_all_axes_but_the_first(model):
+    to_onnx(S.SoftmaxOutput(DATA), {}, {"data": SHAPE}, model)
+    powers = np.exp(normal(SHAPE))
+    wanted = powers / powers.sum(axis=(1, 2, 3), keepdims=True)
+    np.testing.assert_allclose(run_onnx(model, data=normal(SHAPE))[0], wanted, rtol=1e-5)
+
+
+def test_the_work_grows_linearly_with_the_graph(model, monkeypatch):
+    def nodes_loaded(depth):
+        graph = DATA
+        for layer in range(depth):
+            weight = mxops.quantize_weight(S.var(f"w{layer}", shape=(4, 4, 3, 3)), 1 + layer % 2)
+            graph = mxops.quantize_activation(S.BatchNorm(convolution(graph, weight=weight)), 2)
+        loaded.clear()
+        to_onnx(graph, random_parameters(graph, data=SHAPE), {"data": SHAPE}, model)
+        return sum(text.count('"op"') for text in loaded)
+
+    loaded, load = [], S.load_json
+    monkeypatch.setattr(S, "load_json", lambda text: loaded.append(text) or load(text))
+    assert 0 < nodes_loaded(32) < 5 * nodes_loaded(8)
+
+
 @pytest.mark.parametrize("batches", [(3, 2), (2, 2)])
 def test_one_tower_on_inputs_of_different_batch_sizes(batches, model):
     tower = nn.Dense(3, "tanh")

@@ -125,3 +125,13 @@ def test_a_transposed_convolution_keeps_its_steps_on_axis_0(tmp_path):
     to_onnx(graph, params, {"data": SHAPE}, path)
     (wanted,), (found,) = unfused(graph, data=X, **params), run_onnx(path, data=X)
     np.testing.assert_allclose(found, wanted, atol=1e-5)
+
+
+def test_the_table_of_an_embedding(tmp_path):
+    table = mxops.quantize_weight(S.var("table", shape=(9, 4)), 3, "filter")
+    graph, path = S.Embedding(S.var("data"), table, 9, 4), tmp_path / "model.onnx"
+    params = random_parameters(graph, data=SHAPE)
+    to_onnx(graph, params, {"data": SHAPE}, path)
+    stored = map(onnx.numpy_helper.to_array, onnx.load(str(path)).graph.initializer)
+    assert [array.dtype for array in stored if array.size == 36] == ["int8"]
+    np.testing.assert_allclose(run_onnx(path, data=X), unfused(graph, data=X, **params), atol=1e-6)

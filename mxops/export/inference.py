@@ -59,7 +59,11 @@ def infer(
 
     others = sizes.at_other_batch_sizes(probe, given)
     if axes:
-        others += sizes.at_other_extents(probe, {**_weight_shapes(graph, example), **given}, axes)
+        resized = sizes.at_other_extents(probe, {**_weight_shapes(graph, example), **given}, axes)
+        if others and not any(0 in free for free in axes.values()):
+            batches = {given[name][0] for name in axes}
+            _check_batch_is_kept(graph, example, batches, others[0], resized)
+        others += resized
     return {
         entry: Value(dtype, shape, tuple(_of_rank(other[place], shape) for other in others))
         for place, ((entry, shape), dtype) in enumerate(zip(example.items(), types))
@@ -93,6 +97,27 @@ def _weight_shapes(graph: Graph, example: dict[Entry, Shape | None]) -> dict[str
     labels = find_labels(graph)
     shapes = {name: example[entry] for name, entry in graph.variables().items()}
     return {name: shape for name, shape in shapes.items() if shape and name not in labels}
+
+
+def _check_batch_is_kept(
+    graph: Graph,
+    example: dict[Entry, Shape | None],
+    batches: set[int],
+    doubled: sizes.Outcome,
+    resized: list[sizes.Outcome],
+) -> None:
+    """A reshape to ``(-1, 800)`` fits a larger image too, by taking it for more images."""
+    scrambled = []
+    for (entry, shape), twice, *others in zip(example.items(), doubled, *resized):
+        is_batched = shape and twice and shape[0] in batches and twice[0] == 2 * shape[0]
+        if shape and is_batched and any(other and other[0] != shape[0] for other in others):
+            scrambled.append(entry)
+    if outputs := set(scrambled).intersection(graph.heads):
+        first = min(graph.needed_for(outputs).intersection(index for index, _ in scrambled))
+        raise ValueError(
+            f"the dynamic axes cannot be free: node {graph.nodes[first]['name']!r} would take a "
+            "larger input for a larger batch"
+        )
 
 
 def _check_known(graph: Graph, shapes: dict[Entry, Shape | None]) -> None:

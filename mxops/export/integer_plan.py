@@ -13,7 +13,14 @@ from mxops.export.attributes import attributes_of
 from mxops.export.batch_norm import affine_of
 from mxops.export.folding import constant_nodes, constant_values, fold_constants
 from mxops.export.graph import OUTSIDE, Entry, Graph, Node, make_variable
-from mxops.export.low_bit import LAYERS, Levels, LowBitLayer, find_layers, keeps_levels
+from mxops.export.low_bit import (
+    LAYERS,
+    Levels,
+    LowBitLayer,
+    find_layers,
+    find_quantizers,
+    keeps_levels,
+)
 from mxops.export.model import Model
 from mxops.export.running import as_ndarray
 
@@ -96,7 +103,11 @@ class _Planner:
             rebuilt[layer.index] = nodes[last]["name"], arrays
             merged[last] = layer.index
 
+        tables = self._plan_other_weights()
+
         def rebuild(copy: Graph, index: int, node: Node) -> Entry | None:
+            if index in tables:
+                return copy.add(tables[index])
             if index in rebuilt:
                 node["name"], variables = rebuilt[index]
                 node["inputs"][1 : 1 + len(variables)] = map(copy.add, variables)
@@ -106,6 +117,23 @@ class _Planner:
         graph, params = fold_constants(self.graph.rewrite(rebuild), self.params)
         self._shield(graph, params)
         return self.model.replace(graph, params), self.plan
+
+    def _plan_other_weights(self) -> dict[int, Node]:
+        """Variables in place of the quantizers that feed no layer, such as an embedding's."""
+        loose = self.constant.intersection(self.graph.custom_nodes())
+        loose -= {layer.weight.index for layer in self.layers} | {i for i, _ in self.graph.heads}
+        found = [q for i, q in find_quantizers(self.model).items() if i in loose] if loose else []
+        arrays = constant_values(self.graph, self.params, [(each.index, 0) for each in found])
+        variables = {}
+        for quantizer, values in zip(found, arrays):
+            is_read = not self.constant.issuperset(self.readers[quantizer.index, 0])
+            if is_read and values.ndim and np.isfinite(values).all():
+                name = self.names.new(f"{self.graph.nodes[quantizer.index]['name']}_weight")
+                codes = quantizer.levels.encode(values)
+                self.plan.weights[name] = _as_integers(quantizer.levels, codes, np.ones(len(codes)))
+                self.params[name] = as_ndarray(values)
+                variables[quantizer.index] = make_variable(name, values)
+        return variables
 
     def _plan_layer(
         self, layer: LowBitLayer, bias: Array | None, has_bias: bool
@@ -124,7 +152,7 @@ class _Planner:
             bias = bias * gain + affine[1]
         name = self.graph.nodes[last]["name"]
 
-        weights = _as_integers(layer, gain)
+        weights = _as_integers(layer.weight.levels, layer.codes, gain)
         if layer.input and layer.input.index in self.quantizers and weights.codes.dtype == np.int8:
             if op == "FullyConnected":
                 self.plan.kernels.add(name)
@@ -198,11 +226,10 @@ class _Planner:
         self.plan.shielded -= self.plan.kernels
 
 
-def _as_integers(layer: LowBitLayer, gain: Array) -> IntegerWeights:
-    levels = layer.weight.levels
+def _as_integers(levels: Levels, unsigned: Array, gain: Array) -> IntegerWeights:
     factor = 2 if levels.zero % 1 else 1
-    codes = (layer.codes - float(levels.zero)) * factor
-    weights = IntegerWeights(layer.codes, levels.scale * gain, levels.zero)
+    codes = (unsigned - float(levels.zero)) * factor
+    weights = IntegerWeights(unsigned, levels.scale * gain, levels.zero)
     if codes.min() < INT8.min or codes.max() > INT8.max:
         return weights
     # Some runtimes want positive scales. A filter that holds -128 cannot change its sign.
