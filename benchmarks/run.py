@@ -20,6 +20,7 @@ TOPICS = [
     "sizes",
     "calls",
     "training",
+    "export",
     "memory",
     "packed",
 ]

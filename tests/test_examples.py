@@ -51,7 +51,7 @@ def test_the_2_bit_classifier_is_within_3_points_of_float32_and_packs(monkeypatc
 def test_the_trained_classifier_keeps_its_accuracy_when_exported(tmp_path):
     train_lowbit.main(["--out", str(tmp_path), "--grad-bits", "6"])
     _, test = image_sets.digits()
-    deploy(tmp_path / "model", "--input", "data:1,1,8,8")
+    deploy(tmp_path / "model", "--input", "data:1,1,24,24")
     outputs = deployed_outputs(tmp_path / "model", test.images, routes=("python", "c"))
     original, *others = (100 * np.mean(y.argmax(axis=1) == test.labels) for y in outputs)
     assert original > 95

@@ -21,6 +21,8 @@ Entry = tuple[int, int]
 
 CUSTOM = "Custom"
 VARIABLE = "null"
+LOG_PREFIX = r"\[\d\d:\d\d:\d\d\] \S+:\d+: "
+"""The time and the place in MXNet's source."""
 OUTSIDE = -1
 """Stands among an entry's readers for whoever takes the graph's outputs."""
 
@@ -28,7 +30,8 @@ OUTSIDE = -1
 def cause_of(error: Exception) -> str:
     """The cause in an MXNet error, without the C++ traceback."""
     frames = re.compile(r'^(Traceback \(most|  File "|  \[bt\]).*\n', re.MULTILINE)
-    return frames.sub("", str(error)).strip().rpartition("MXNetError: ")[2].partition("\n")[0]
+    line = frames.sub("", str(error)).strip().rpartition("MXNetError: ")[2].partition("\n")[0]
+    return re.sub(LOG_PREFIX, "", line)
 
 
 def make_node(op: str, name: str, inputs: Sequence[Entry] = (), **attrs: str) -> Node:

@@ -11,13 +11,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from mxops._core import Array
-from mxops.export.graph import VARIABLE, Entry, Graph, Node, make_node
+from mxops.export.graph import LOG_PREFIX, VARIABLE, Entry, Graph, Node, make_node
 
 import mxnet as mx
 import numpy as np
 
 STDERR = 2
-LOG_LINE = re.compile(rb"^\[\d\d:\d\d:\d\d\] \S+:\d+: .*\n", re.MULTILINE)
+LOG_LINE = re.compile(f"^{LOG_PREFIX}.*\n".encode(), re.MULTILINE)
 _redirection = threading.RLock()
 
 

@@ -1,0 +1,99 @@
+"""ResNet-18 after export, against the float net on the same runtime."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import mxops
+from mxops.export.checkpoint import export_checkpoint
+from mxops.export.files import checkpoint_paths
+
+import mxnet as mx
+import numpy as np
+import onnxruntime
+from mxnet.gluon.model_zoo import vision
+
+from timing import Runner, race, ratio, repeating
+from topic import TWO_THREADS, WARM_HEAP, Case, Results, Table, duration, number
+
+TITLE = "Export"
+PROCESSES = [TWO_THREADS | WARM_HEAP]
+
+IMAGE = np.random.default_rng(0).normal(size=(1, 3, 224, 224)).astype(np.float32)
+SHAPES = {"data": IMAGE.shape}
+FLOAT = "float32"
+
+
+def _save_checkpoints(folder: Path) -> None:
+    mx.random.seed(0)
+    net, image = vision.resnet18_v1(), mx.nd.array(IMAGE)
+    net.initialize(mx.init.Xavier())
+    net(image)
+    nets = {
+        FLOAT: net,
+        "W2A2": mxops.nn.convert(net, 2, 2, verbose=False),
+        "W8A8": mxops.nn.quantize(net, image, 8, 8, verbose=False),
+        "W8A8, all layers": mxops.nn.quantize(net, image, 8, 8, skip=(), verbose=False),
+    }
+    for name, each in nets.items():
+        each.hybridize()
+        each(image)
+        each.export(str(folder / name))
+
+
+def _on_mxnet(symbol_path: Path, parameters_path: Path) -> tuple[Runner, int]:
+    """Bound for inference as `Module` does, with oneDNN's fusions."""
+    executor = mx.sym.load(str(symbol_path)).simple_bind(mx.cpu(), grad_req="null", **SHAPES)
+    arrays: dict[str, Any] = {**executor.arg_dict, **executor.aux_dict}
+    for name, array in mx.nd.load(str(parameters_path)).items():
+        arrays[name.partition(":")[2]][:] = array
+    arrays["data"][:] = IMAGE
+    return repeating(lambda: executor.forward()[0].wait_to_read()), parameters_path.stat().st_size
+
+
+def _on_onnx_runtime(prefix: Path) -> tuple[Runner, int]:
+    path = prefix.with_suffix(".onnx")
+    export_checkpoint(str(prefix), 0, SHAPES, "onnx", path)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 2
+    # Its threads would go on spinning through the next contender's turn.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    session = onnxruntime.InferenceSession(str(path), options)
+    return repeating(lambda: session.run(None, {"data": IMAGE})), path.stat().st_size
+
+
+def _cases(runtime: str, contenders: dict[str, tuple[Runner, int]]) -> Iterator[Case]:
+    yield Case(runtime, race({name: run for name, (run, _) in contenders.items()}, rounds=15))
+    yield Case(f"{runtime} file", {name: [size] for name, (_, size) in contenders.items()}, "bytes")
+
+
+def measure() -> Iterator[Case]:
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        _save_checkpoints(folder)
+        low_bit, plain, folded = folder / "W2A2", folder / "plain.json", folder / "folded"
+        export_checkpoint(str(low_bit), 0, SHAPES, "builtin", plain, verified=False)
+        export_checkpoint(str(low_bit), 0, SHAPES, "builtin", folded, fold=True)
+        on_mxnet = {
+            FLOAT: _on_mxnet(*checkpoint_paths(folder / FLOAT, 0)),
+            "W2A2": _on_mxnet(plain, checkpoint_paths(low_bit, 0)[1]),
+            "W2A2, folded": _on_mxnet(*checkpoint_paths(folded, 0)),
+        }
+        yield from _cases("builtin", on_mxnet)
+        names = FLOAT, "W2A2", "W8A8", "W8A8, all layers"
+        yield from _cases("onnx", {name: _on_onnx_runtime(folder / name) for name in names})
+
+
+def table(results: Results) -> Table:
+    rows = []
+    for target in ("builtin", "onnx"):
+        times, sizes = results[target], results[f"{target} file"]
+        for name, samples in times.items():
+            size = sizes[name][0]
+            speed = duration(samples), number(ratio(samples, times[FLOAT]))
+            room = f"{number(size / 1e6)} MB", number(size / sizes[FLOAT][0])
+            rows.append([f"`{target}`", name, *speed, *room])
+    return Table(["Target", "Net", "Time", "Times float's", "File", "Times float's"], rows)
