@@ -113,6 +113,15 @@ def test_axes_that_cannot_be_free(axes, words, model):
         to_onnx(graph, random_parameters(graph, data=SHAPE), {"data": SHAPE}, model, None, axes)
 
 
+def test_a_reshape_that_fixes_the_size(model):
+    graph = S.reshape(mxops.tanh(DATA), (2, 144), name="rows")
+    check_both(graph, model, {"data": SHAPE}, [{"data": SHAPE}])
+    with pytest.raises(ValueError, match="cannot be free: node 'rows' cannot reshape"):
+        to_onnx(graph, {}, {"data": SHAPE}, model, dynamic_axes=IMAGE_SIZE)
+    with pytest.raises(ValueError, match="don't fit the graph: node 'rows' cannot reshape"):
+        to_onnx(graph, {}, {"data": (4, 4, 6, 6)}, model)
+
+
 def test_a_reshape_that_would_take_a_larger_image_for_more_images():
     graph = S.FullyConnected(S.reshape(DATA, (-1, 144), name="rows"), num_hidden=2)
     with pytest.raises(ValueError, match="cannot be free: node 'rows'"):

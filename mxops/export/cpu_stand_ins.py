@@ -10,7 +10,8 @@ from typing import Any
 
 from mxops._core.specs import dtype_name
 from mxops.export.attributes import attributes_of
-from mxops.export.graph import Entry, Graph, Node, make_node
+from mxops.export.graph import CUSTOM, Entry, Graph, Node, make_node, operator_of
+from mxops.ops.debug import DebugProp
 
 LACK_FLOAT16 = ("Convolution", "Deconvolution", "FullyConnected", "LRN", "batch_dot", "dot")
 
@@ -33,6 +34,8 @@ def with_cpu_stand_ins(graph: Graph, dtypes: Mapping[Entry, str]) -> Graph:
             node["inputs"] = [add("Cast", entry, dtype=wide) for entry in inputs]
             return add("Cast", copy.add(node), dtype=dtype)
 
+        if op == CUSTOM and isinstance(operator_of(node), DebugProp):  # It would print.
+            return add("_mul_scalar", inputs[0], scalar="1")
         # oneDNN takes these on, and then knows neither float16 nor float64.
         if op in ("amp_cast", "amp_multicast"):
             wanted = (dtypes.get((index, output), dtype) for output in range(len(inputs)))

@@ -48,14 +48,13 @@ def infer(
 
     That includes the outputs, the inputs of Custom nodes, and all variables but labels.
     """
-    entries = graph.entries()
-    probe = graph.symbol(entries)
-    given = sizes.checked_shapes(probe, input_shapes)
+    probe = sizes.Probe(graph)
+    given = sizes.checked_shapes(probe.symbol, input_shapes)
     axes = sizes.checked_axes(dynamic_axes or {}, given)
     with _blaming(given):
-        example = dict(zip(entries, sizes.output_shapes(probe, given)))
+        example = probe.shapes(given)
         _check_known(graph, example)
-        types = _dtypes(probe, dtypes, given)
+        types = dict(zip(probe.entries, _dtypes(probe.symbol, dtypes, given)))
 
     others = sizes.at_other_batch_sizes(probe, given)
     if axes:
@@ -65,18 +64,18 @@ def infer(
             _check_batch_is_kept(graph, example, batches, others[0], resized)
         others += resized
     return {
-        entry: Value(dtype, shape, tuple(_of_rank(other[place], shape) for other in others))
-        for place, ((entry, shape), dtype) in enumerate(zip(example.items(), types))
-        if shape is not None
+        entry: Value(
+            types[entry], shape, tuple(_of_rank(each.get(entry), shape) for each in others)
+        )
+        for entry, shape in example.items()
     }
 
 
 def variable_shapes(graph: Graph, given: sizes.Shapes) -> dict[str, Shape | None]:
     """As far as they follow from the `given` ones."""
-    variables = graph.variables()
     with _blaming(given):
-        probe = graph.symbol([*variables.values(), *graph.heads])
-        return dict(zip(variables, sizes.output_shapes(probe, given)))
+        shapes = sizes.Probe(graph).shapes(given)
+    return {name: shapes.get(entry) for name, entry in graph.variables().items()}
 
 
 @contextlib.contextmanager
@@ -92,26 +91,29 @@ def _of_rank(other: Shape | None, example: Shape) -> Shape:
     return other if other is not None and len(other) == len(example) else (0,) * len(example)
 
 
-def _weight_shapes(graph: Graph, example: dict[Entry, Shape | None]) -> dict[str, Shape]:
+def _weight_shapes(graph: Graph, example: sizes.Outcome) -> dict[str, Shape]:
     """Unless they are held, MXNet would fit a dense layer's weights to any image."""
     labels = find_labels(graph)
-    shapes = {name: example[entry] for name, entry in graph.variables().items()}
+    shapes = {name: example.get(entry) for name, entry in graph.variables().items()}
     return {name: shape for name, shape in shapes.items() if shape and name not in labels}
 
 
 def _check_batch_is_kept(
     graph: Graph,
-    example: dict[Entry, Shape | None],
+    example: sizes.Outcome,
     batches: set[int],
     doubled: sizes.Outcome,
     resized: list[sizes.Outcome],
 ) -> None:
     """A reshape to ``(-1, 800)`` fits a larger image too, by taking it for more images."""
-    scrambled = []
-    for (entry, shape), twice, *others in zip(example.items(), doubled, *resized):
-        is_batched = shape and twice and shape[0] in batches and twice[0] == 2 * shape[0]
-        if shape and is_batched and any(other and other[0] != shape[0] for other in others):
-            scrambled.append(entry)
+    scrambled = [
+        entry
+        for entry, shape in example.items()
+        if shape
+        and shape[0] in batches
+        and doubled.get(entry, ())[:1] == (2 * shape[0],)
+        and any(other.get(entry, shape)[:1] != shape[:1] for other in resized)
+    ]
     if outputs := set(scrambled).intersection(graph.heads):
         first = min(graph.needed_for(outputs).intersection(index for index, _ in scrambled))
         raise ValueError(
@@ -120,19 +122,17 @@ def _check_batch_is_kept(
         )
 
 
-def _check_known(graph: Graph, shapes: dict[Entry, Shape | None]) -> None:
+def _check_known(graph: Graph, shapes: sizes.Outcome) -> None:
     predicting = prediction_nodes(graph)
     needed = [entry for node in graph.nodes if node["op"] == CUSTOM for entry in node["inputs"]]
     needed += [head for head in graph.heads if head[0] in predicting]
-    unknown = [entry for entry in needed if shapes[entry] is None]
+    unknown = [entry for entry in needed if entry not in shapes]
     sources = predicting | graph.needed_for(unknown)
     for name, entry in graph.variables().items():
-        if entry[0] in sources and shapes[entry] is None:
+        if entry[0] in sources and entry not in shapes:
             raise ValueError(f"the shape of input {name!r} is missing")
     if unknown:
-        first = min(
-            entry for entry, shape in shapes.items() if shape is None and entry[0] in sources
-        )
+        first = min(e for e in graph.entries() if e not in shapes and e[0] in sources)
         raise ValueError(
             f"node {graph.nodes[first[0]]['name']!r} has a shape that depends on its data, "
             "and cannot be exported"

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Optional
+from typing import Any
 
 from mxops._core import Shape
-from mxops.export.graph import cause_of
+from mxops.export.graph import Entry, Graph, cause_of
 
 import mxnet as mx
 
 Shapes = Mapping[str, Shape]
 Axes = Mapping[str, Sequence[int]]
-Outcome = list[Optional[Shape]]
-"""The shape of each output of a symbol, or None where MXNet cannot tell."""
+Outcome = dict[Entry, Shape]
+"""It lacks the entries whose shapes MXNet cannot tell."""
 
 
 def checked_shapes(symbol: mx.sym.Symbol, input_shapes: Mapping[str, Any]) -> dict[str, Shape]:
@@ -57,42 +58,64 @@ def _integers(values: Any) -> tuple[int, ...] | None:
         return None
 
 
-def output_shapes(symbol: mx.sym.Symbol, given: Shapes) -> Outcome:
-    """Raises MXNetError if the shapes don't fit."""
-    is_np = mx.is_np_shape()
-    return [
-        None if shape is None or min(shape, default=int(is_np)) <= 0 else tuple(shape)
-        for shape in symbol.infer_shape_partial(**given)[1]
-    ]
+class Probe:
+    """Infers the shapes of all of a graph's entries."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph, self.entries = graph, graph.entries()
+        self.symbol = graph.symbol(self.entries)
+
+    def shapes(self, given: Shapes) -> Outcome:
+        """Raises MXNetError if they don't fit."""
+        is_np, inferred = mx.is_np_shape(), self.symbol.infer_shape_partial(**given)[1]
+        shapes = {
+            entry: tuple(shape)
+            for entry, shape in zip(self.entries, inferred)
+            if shape is not None and min(shape, default=int(is_np)) > 0
+        }
+        # MXNet does not check this, and would then write out of bounds.
+        for index, node in enumerate(self.graph.nodes):
+            if node["op"] == "Reshape":
+                before, after = shapes.get(node["inputs"][0]), shapes.get((index, 0))
+                if before and after and math.prod(before) != math.prod(after):
+                    raise mx.MXNetError(f"node {node['name']!r} cannot reshape {before} to {after}")
+        return shapes
+
+    def fitting(self, trials: Iterable[Shapes]) -> list[Outcome]:
+        outcomes = []
+        for trial in trials:
+            with contextlib.suppress(mx.MXNetError):
+                outcomes.append(self.shapes(trial))
+        return outcomes
 
 
 def doubling(given: Shapes, batched: Iterable[str]) -> Shapes:
     return {**given, **{name: (2 * given[name][0], *given[name][1:]) for name in batched}}
 
 
-def at_other_batch_sizes(symbol: mx.sym.Symbol, given: Shapes) -> list[Outcome]:
+def at_other_batch_sizes(probe: Probe, given: Shapes) -> list[Outcome]:
     """With all batch sizes doubled, then with each that may differ from the others.
 
     Not every input need have a batch axis. Empty if the graph itself fixes the batch size.
     """
     alike = ([name for name in given if given[name][0] == shape[0]] for shape in given.values())
     for batched in (list(given), *alike, *([name] for name in given)):
-        together = fitting(symbol, [doubling(given, batched)])
+        together = probe.fitting([doubling(given, batched)])
         if together:
             alone = [doubling(given, [name]) for name in batched if len(batched) > 1]
-            return together + fitting(symbol, alone)
+            return together + probe.fitting(alone)
     return []
 
 
-def at_other_extents(symbol: mx.sym.Symbol, given: Shapes, axes: Axes) -> list[Outcome]:
+def at_other_extents(probe: Probe, given: Shapes, axes: Axes) -> list[Outcome]:
     """Raises ValueError, with MXNet's word on the node, if the axes cannot change."""
     # Some nets take only multiples of a stride, and some only one more than those.
     growths = (lambda n: 2 * n, lambda n: max(2 * n - 1, 3), lambda n: n + 256)
     trials = [_grown(given, axes, lambda n, _, grow=grow: grow(n)) for grow in growths]
-    outcomes = fitting(symbol, trials)
+    outcomes = probe.fitting(trials)
     if not outcomes:
         try:
-            output_shapes(symbol, trials[0])
+            probe.shapes(trials[0])
         except mx.MXNetError as error:
             raise ValueError(f"the axes {dict(axes)} cannot be free: {cause_of(error)}") from None
     return outcomes
@@ -115,11 +138,3 @@ def _grown(given: Shapes, axes: Axes, grow: Callable[..., int]) -> Shapes:
         extents = enumerate(given[name])
         grown[name] = tuple(grow(n, free.index(axis)) if axis in free else n for axis, n in extents)
     return grown
-
-
-def fitting(symbol: mx.sym.Symbol, trials: Iterable[Shapes]) -> list[Outcome]:
-    outcomes = []
-    for trial in trials:
-        with contextlib.suppress(mx.MXNetError):
-            outcomes.append(output_shapes(symbol, trial))
-    return outcomes

@@ -18,12 +18,13 @@ POSITIONS = {
     "gather_nd": 0,
     "scatter_nd": 0,
     "batch_take": 0,
+    "take": 0,
     "SequenceLast": 1,
     "SequenceMask": 1,
     "SequenceReverse": 1,
     "softmax": 1,
 }
-"""Operators whose last input may hold positions that they don't check, and the least of those."""
+"""Operators whose last input may hold positions that must be in range, and the least of those."""
 INTEGER_RANGE = 100
 
 
@@ -32,10 +33,14 @@ def other_shapes(model: Model) -> Iterator[Mapping[str, Shape]]:
     given, variables = model.input_shapes, model.graph.variables()
     free = [name for name in given if model.values[variables[name]].shape[0] == UNKNOWN]
     alike = [name for name in free if given[name][0] == given[free[0]][0]]
-    symbol = model.graph.symbol()
+    probe = sizes.Probe(model.graph)
+
+    def keeps_ranks(outcome: sizes.Outcome) -> bool:
+        return all(len(outcome.get(e, ())) == len(v.shape) for e, v in model.values.items())
+
     for batched in (alike, free, []):
         for shapes in sizes.nearby_sizes(sizes.doubling(given, batched), model.dynamic_axes):
-            if shapes != given and sizes.fitting(symbol, [shapes]):
+            if shapes != given and any(map(keeps_ranks, probe.fitting([shapes]))):
                 yield shapes
                 break
 
@@ -52,8 +57,10 @@ def random_inputs(model: Model, shapes: Mapping[str, Shape], signed: bool) -> di
         elif dtype.kind == "f":
             values = random.normal(size=shape) if signed else random.uniform(0.1, 1, shape)
         else:
-            least = -INTEGER_RANGE if signed and dtype.kind == "i" else 0
-            values = random.integers(least, 2 if dtype.kind == "b" else INTEGER_RANGE, shape)
+            # Never 0, since a division by it would end the process.
+            values = random.integers(1, INTEGER_RANGE, shape)
+            values *= random.choice((-1, 1), shape) if signed and dtype.kind == "i" else 1
+            values = values % 2 if dtype.kind == "b" else values
         arrays[name] = values.astype(dtype)
     return arrays
 

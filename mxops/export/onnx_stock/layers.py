@@ -158,11 +158,12 @@ def _softmax(site: Site) -> str:
     divisor = (site.attrs["temperature"] or 1) * (-1 if site.op == "softmin" else 1)
     if divisor != 1:
         x = site.emit("Div", x, site.number(divisor))
+    op = "LogSoftmax" if site.op == "log_softmax" else "Softmax"
     if len(site.inputs) == 1:
-        return site.emit("LogSoftmax" if site.op == "log_softmax" else "Softmax", x, axis=axis)
+        return site.emit(op, x, axis=axis)
     lengths = site.emit("Unsqueeze", site.cast(site.inputs[1], "int64"), site.constant([axis]))
     counts = site.emit("Less", site.along(site.positions(site.extents()[axis]), axis), lengths)
-    shares = site.emit("Softmax", site.emit("Where", counts, x, site.number(-math.inf)), axis=axis)
+    shares = site.emit(op, site.emit("Where", counts, x, site.number(-math.inf)), axis=axis)
     return site.emit("Where", counts, shares, site.number(0))
 
 
