@@ -50,8 +50,33 @@ ROWS = [
     Row("abs ceil floor round sign negative square exp erf sin cos tan arctan tanh", RANKS),
     Row("relu sigmoid softsign _npx_relu _npx_sigmoid zeros_like ones_like logical_not", RANKS),
     Row("_copy identity BlockGrad MakeLoss make_loss Flatten shape_array size_array", RANKS),
-    Row("_contrib_div_sqrt_dim", RANKS),
-    Row("log log2 log10 sqrt rsqrt reciprocal", [[positive(*MATRIX)]]),
+    Row(
+        "_contrib_div_sqrt_dim _contrib_round_ste _contrib_sign_ste _contrib_gradientmultiplier",
+        RANKS[3:],
+    ),
+    Row("sinh cosh trunc fix _np_copy _npi_exp _npi_tanh", RANKS[3:]),
+    Row("_npi_mean", RANKS[2:], axis=[1, (0, -1)], keepdims=FLAG),
+    Row("pick", [[(3, 3), whole((3,), -4, 6)]], axis=[None, 0], keepdims=FLAG, mode=[None, "wrap"]),
+    Row(
+        "_image_to_tensor", [[whole(shape, 0, 256, "uint8")] for shape in ((5, 4, 3), (2, 5, 4, 3))]
+    ),
+    Row(
+        "_image_normalize",
+        [[(3, 5, 4)], [(2, 3, 5, 4)]],
+        mean=[(0.5,), (0.1, 0.2, 0.3)],
+        std=[(2.0,), (0.5, 1.5, 2.5)],
+    ),
+    Row(
+        "_contrib_MultiBoxPrior",
+        [[IMAGE]],
+        PLANE,
+        sizes=[None, (0.2, 0.5)],
+        ratios=[None, (1.0, 2.0, 0.5)],
+        steps=[None, (0.1, 0.2)],
+        offsets=[None, (0.1, 0.9)],
+        clip=FLAG,
+    ),
+    Row("log log2 log10 sqrt _npi_sqrt rsqrt reciprocal", [[positive(*MATRIX)]]),
     Row("arcsin arccos", [[Drawn(MATRIX, -1, 1)]]),
     Row("Dropout", RANKS, p=[None, 0.2], axes=[None, (0,)]),
     Row("Cast amp_cast", RANKS, dtype=["float16", "float64", "int32"]),
@@ -162,6 +187,16 @@ ROWS = [
     Row(
         "Pooling", RANKS[2:], global_pool=[True], pool_type=[None, "avg", "sum", "lp"], p_value=[2]
     ),
+    Row(  # The last window lies beyond the input.
+        "Pooling",
+        [[CUBE]],
+        kernel=[2],
+        stride=[2],
+        pad=[1],
+        pool_type=[None, "avg"],
+        pooling_convention=["full"],
+        count_include_pad=[False],
+    ),
     Row("Pooling", [[IMAGE]], kernel=[(2, 3)], layout=["NHWC"], global_pool=FLAG),
     Row(
         "_contrib_AdaptiveAvgPooling2D", [[IMAGE]], PLANE, output_size=[None, 1, 3, (2, 4), (9, 1)]
@@ -255,7 +290,7 @@ ROWS = [
     Row("transpose _np_transpose", [[CUBE]], axes=[None, (1, 0, 2), (2, 0, 1)]),
     Row("SwapAxis", RANKS[1:], dim1=[None, 1], dim2=[None, 1, -1]),
     Row("expand_dims", RANKS, axis=[0, 1, -1]),
-    Row("squeeze", [[(3, 1, 4, 1)]], axis=[None, 1, -1, (1, 3)]),
+    Row("squeeze _np_squeeze", [[(3, 1, 4, 1)]], axis=[None, 1, -1, (1, 3)]),
     Row("Concat", PAIRS, num_args=[2], dim=[None, 0, -1]),
     Row("_npi_concatenate", PAIRS, num_args=[2], axis=[None, 1, -1]),
     Row("_rnn_param_concat", [[LINE, (3,)]], num_args=[2], dim=[0]),

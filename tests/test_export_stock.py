@@ -14,9 +14,6 @@ import pytest
 from deployments import run_onnx
 from stock_cases import RANDOM, ROWS, Drawn
 
-ONEDNN_ERRS_ON = ("Deconvolution", "SoftmaxOutput")
-"""In float64 they run on MXNet's own code."""
-
 
 def spelled(value, choose):
     """In one of the ways in which the front ends write it."""
@@ -24,7 +21,7 @@ def spelled(value, choose):
         return choose([str(value), str(value).lower(), str(int(value))])
     if isinstance(value, tuple) and value:
         text = ",".join(map(str, value))
-        longs = ", ".join(f"{n}L" if n is not None else "None" for n in value)
+        longs = ", ".join(f"{n}L" if isinstance(n, int) else str(n) for n in value)
         return choose([str(value), f"[{text}]", f"({longs})"])
     return str(value)
 
@@ -49,7 +46,8 @@ def on_mxnet(graph, op, arrays):
     if op.startswith("amp_"):  # MXNet cannot run these on a CPU.
         dtypes = graph.infer_type(**{name: array.dtype for name, array in arrays.items()})[1]
         return [array.astype(dtype) for array, dtype in zip(arrays.values(), dtypes)]
-    if op in ONEDNN_ERRS_ON and arrays["x0"].dtype == "float32" and arrays["x0"].ndim < 5:
+    onednn_errs = op == "SoftmaxOutput" or "target_shape" in graph.list_attr()
+    if onednn_errs and arrays["x0"].dtype == "float32":  # It leaves float64 to MXNet's own code.
         wide = {name: array.astype(float) for name, array in arrays.items()}
         return [output.astype("float32") for output in on_mxnet(graph, op, wide)]
     executor = graph.bind(

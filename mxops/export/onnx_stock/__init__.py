@@ -5,6 +5,7 @@ from __future__ import annotations
 from mxops.export.onnx_stock import (  # noqa: F401  (They register their converters.)
     arithmetic,
     detection,
+    images,
     indexing,
     layers,
     pooling,

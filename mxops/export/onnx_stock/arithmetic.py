@@ -11,6 +11,12 @@ UNARY = {
     "_npx_relu": "Relu",
     "_npx_sigmoid": "Sigmoid",
     "LogisticRegressionOutput": "Sigmoid",
+    "_contrib_sign_ste": "Sign",
+    "_npi_exp": "Exp",
+    "_npi_sqrt": "Sqrt",
+    "_npi_tanh": "Tanh",
+    "cosh": "Cosh",
+    "sinh": "Sinh",
     "erf": "Erf",
     "sign": "Sign",
     "softsign": "Softsign",
@@ -53,6 +59,7 @@ COMPARISONS = {
 
 @converts("_copy", "BlockGrad", "MakeLoss", "make_loss", "_identity_with_attr_like_rhs")
 @converts("LinearRegressionOutput", "MAERegressionOutput", "SVMOutput")
+@converts("_np_copy", "_contrib_gradientmultiplier")
 def _identity(site: Site) -> str:
     return site.x
 
@@ -99,13 +106,19 @@ def _logarithm(site: Site) -> str:
     return site.emit("Div", site.emit("Log", site.x), site.number(math.log(int(site.op[3:]))))
 
 
-@converts("round")
+@converts("round", "_contrib_round_ste")
 def _round_away(site: Site) -> str:
     size = site.emit("Abs", site.x)
     whole = site.emit("Floor", size)
     goes_up = site.emit("GreaterOrEqual", site.emit("Sub", size, whole), site.number(0.5))
     rounded = site.emit("Add", whole, site.cast(goes_up, site.output.dtype))
     return site.emit("Mul", rounded, site.emit("Sign", site.x))
+
+
+@converts("trunc", "fix")
+def _toward_zero(site: Site) -> str:
+    whole = site.emit("Floor", site.emit("Abs", site.x))
+    return site.emit("Mul", whole, site.emit("Sign", site.x))
 
 
 @converts("clip")

@@ -7,11 +7,41 @@ import math
 from mxops.export.onnx_stock.borrowed import convert_with_mx_onnx
 from mxops.export.onnx_stock.site import END, Site, converts
 
+import numpy as np
+
 
 @converts("_contrib_ROIAlign")
 def _roi_align(site: Site) -> list[str]:
     # ONNX writes 0 for a number of samples that follows the size of the box.
     return convert_with_mx_onnx(site, sample_ratio=max(site.attrs["sample_ratio"], 0))
+
+
+@converts("_contrib_MultiBoxPrior")
+def _anchors(site: Site) -> str:
+    attrs, emit = site.attrs, site.emit
+    extents = site.extents()[2:]
+    height, width = (site.cast(site.vector([n]), site.output.dtype) for n in extents)
+    centres = []
+    for axis, (extent, length) in enumerate(zip(extents, (height, width))):
+        places = site.cast(site.positions(extent), site.output.dtype)
+        places = emit("Add", places, site.number(attrs["offsets"][axis]))
+        step = site.number(attrs["steps"][axis])
+        centres.append(
+            emit("Mul", places, step if min(attrs["steps"]) > 0 else emit("Reciprocal", length))
+        )
+
+    sizes, ratios = attrs["sizes"], attrs["ratios"]
+    kinds = [(size, ratios[0]) for size in sizes] + [(sizes[0], ratio) for ratio in ratios[1:]]
+    across = site.number([np.multiply((-1, 0, 1, 0), s * r**0.5 / 2) for s, r in kinds])
+    down = site.number([np.multiply((0, -1, 0, 1), s / r**0.5 / 2) for s, r in kinds])
+    corners = emit("Add", emit("Mul", across, emit("Div", height, width)), down)
+    for centre, shape, picks in zip(centres, ((-1, 1, 1, 1), (-1, 1, 1)), ((0, 1), (1, 0))):
+        corners = emit(
+            "Add", corners, emit("Mul", site.reshape(centre, shape), site.number(2 * picks))
+        )
+    if attrs["clip"]:
+        corners = emit("Clip", corners, site.number(0), site.number(1))
+    return site.reshape(corners, [1, -1, 4])
 
 
 @converts("_contrib_box_nms")

@@ -67,6 +67,16 @@ def _take(site: Site) -> str:
     )
 
 
+@converts("pick")
+def _pick(site: Site) -> str:
+    axis = site.attrs["axis"] % site.rank
+    places = _within(site, site.inputs[1], site.extents()[axis])
+    if len(site.values[1].shape) < site.rank:
+        places = site.emit("Unsqueeze", places, site.constant([axis]))
+    picked = site.emit("GatherElements", site.x, places, axis=axis)
+    return picked if site.attrs["keepdims"] else site.emit("Squeeze", picked, site.constant([axis]))
+
+
 @converts("Embedding")
 def _embedding(site: Site) -> str:
     return site.emit("Gather", site.inputs[1], _within(site, site.x, site.attrs["input_dim"]))

@@ -101,7 +101,10 @@ def _average(site: Site, x: str) -> str:
     )
     counted = _padded(site, counted, stated, int(counts_padding))
     counted = _padded(site, counted, [a - b for a, b in zip(pads, stated)], 0)
-    return site.emit("Div", _share_of_window(site, x), _pool(site, "AveragePool", counted))
+    # A window with nothing to count gives 0.
+    least = site.number(1 / math.prod(site.attrs["kernel"]))
+    share = site.emit("Max", _pool(site, "AveragePool", counted), least)
+    return site.emit("Div", _share_of_window(site, x), share)
 
 
 @converts("_contrib_AdaptiveAvgPooling2D")

@@ -59,7 +59,7 @@ def _swap(site: Site) -> str:
     return site.swap(site.x, site.rank, site.attrs["dim1"], site.attrs["dim2"])
 
 
-@converts("squeeze")
+@converts("squeeze", "_np_squeeze")
 def _squeeze(site: Site) -> str:
     axes = site.attrs["axis"]
     return site.emit("Squeeze", site.x, *([site.constant(axes)] if axes else []))
