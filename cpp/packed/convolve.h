@@ -52,8 +52,9 @@ template <class Product>
     const int64_t filter = tile % jobs.tiles_of_group * kTileFilters;
     const Filters filters =
         filters_at(arrays.weights + group * layer.filters * words, layer.filters, words, filter);
-    summer.sum(filters, group);
-    finish(layer, arrays, windows, sums, group * layer.filters + filter, filters.count);
+    const int64_t among_all = group * layer.filters + filter;
+    summer.sum(filters, group, lines_to_finish(layer, arrays, windows, among_all));
+    finish(layer, arrays, windows, sums, among_all, filters.count);
   }
 }
 

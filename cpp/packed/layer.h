@@ -17,6 +17,7 @@ constexpr int kWordBits = 32;
 constexpr int kWordBytes = 4;
 constexpr Word kLowBits = 0x01010101;
 constexpr int kFloatBits = 32;
+constexpr int kLineBytes = 64;
 
 // A code of so many bits stands for the integer level `multiplier * code + offset`.
 struct Coding {
@@ -26,37 +27,55 @@ struct Coding {
 
   [[nodiscard]] bool is_float() const { return bits == kFloatBits; }
   [[nodiscard]] bool is_odd() const { return multiplier == 2; }
-  [[nodiscard]] int top_code() const { return (1 << bits) - 1; }
+  [[nodiscard]] int top_code() const { return is_float() ? 0 : (1 << bits) - 1; }
   [[nodiscard]] int largest_level() const {
     return std::max(-offset, multiplier * top_code() + offset);
   }
 };
 
-// A level stands for `level * step / gain`. The operations are those of the quantizers that were
-// trained with, so that the same value takes the same level.
+// A level stands for `level * step / gain`.
 struct Quantizer : Coding {
   float gain = 1;
   float step = 1;
+};
+
+// Between floats and codes. The operations are those of the quantizers that were trained with, so
+// that the same value takes the same level.
+class Coder {
+ public:
+  explicit Coder(const Quantizer& quantizer)
+      : gain_(splat(quantizer.gain)),
+        step_(splat(quantizer.step)),
+        low_(splat(static_cast<float>(quantizer.offset))),
+        high_(splat(static_cast<float>(quantizer.offset + quantizer.top_code()))),
+        lowest_(bit_cast<Words>(low_ + kShift)),
+        mask_(splat<Word>(quantizer.top_code())),
+        is_odd_(quantizer.is_odd()),
+        has_gain_(quantizer.gain != 1),
+        has_step_(quantizer.step != 1) {}
 
   // NaN takes the lowest code.
   [[nodiscard]] Words encode(Reals x) const {
-    x = step == 1 ? x * gain : x * gain / step;
-    if (is_odd()) return x >= 0 ? splat(Word{1}) : Words{};
-    const Reals low = splat(static_cast<float>(offset));
-    const Reals high = splat(static_cast<float>(offset + top_code()));
-    x = x > low ? x : low;
-    x = x < high ? x : high;
-    // The addition rounds, and leaves the level in the low bits.
-    constexpr float kShift = 1.5F * kFirstWithoutFraction<float>;
-    return bit_cast<Words>(x + kShift) - bit_cast<Words>(low + kShift);
+    x = has_step_ ? x * gain_ / step_ : x * gain_;
+    if (is_odd_) return x >= 0 ? mask_ : Words{};
+    x = x > low_ ? x : low_;
+    x = x < high_ ? x : high_;
+    return bit_cast<Words>(x + kShift) - lowest_;
   }
 
   [[nodiscard]] Reals decode(Words codes) const {
-    codes &= top_code();
-    const auto levels = bit_cast<Vec<int32_t>>(is_odd() ? codes + codes : codes) + offset;
-    const Reals values = convert<Reals>(levels) * step;
-    return gain == 1 ? values : values / gain;
+    const auto steps = convert<Reals>(bit_cast<Vec<int32_t>>(codes & mask_));
+    const Reals values = ((is_odd_ ? steps + steps : steps) + low_) * step_;
+    return has_gain_ ? values / gain_ : values;
   }
+
+ private:
+  // Adding this rounds, and leaves the level in the low bits.
+  static constexpr float kShift = 1.5F * kFirstWithoutFraction<float>;
+
+  Reals gain_, step_, low_, high_;
+  Words lowest_, mask_;
+  bool is_odd_, has_gain_, has_step_;
 };
 
 // How windows slide along one axis.

@@ -86,7 +86,7 @@ MXOPS_KERNEL(packed_layer, Single, int64_t images, int64_t images_at_once, int64
 }
 
 MXOPS_KERNEL(packed_encode, Single, int64_t pixels, int64_t channels, Integers levels, float step) {
-  const Quantizer quantizer = quantizer_of(levels, step);
+  const Coder coder(quantizer_of(levels, step));
   const auto* data = call.input<float>(0);
   const auto* affine = call.input<float>(1);
   auto* codes = call.output<uint8_t>(0);
@@ -96,7 +96,7 @@ MXOPS_KERNEL(packed_encode, Single, int64_t pixels, int64_t channels, Integers l
       for_each_vector<float>(0, channels, [&](int64_t i, int lanes) {
         const Reals x = load<float>(data + start + i, lanes) * load<float>(affine + i, lanes) +
                         load<float>(affine + channels + i, lanes);
-        store_codes(codes + start + i, quantizer.encode(x), lanes);
+        store_codes(codes + start + i, coder.encode(x), lanes);
       });
     }
   });
@@ -104,7 +104,8 @@ MXOPS_KERNEL(packed_encode, Single, int64_t pixels, int64_t channels, Integers l
 
 // The weights lie in a matrix of 32 to a row. Each `slice` of them has a scale.
 MXOPS_KERNEL(packed_weights, Single, int64_t size, int64_t slice, Integers weights) {
-  const Quantizer levels{coding_of(weights)};
+  const Coding coding = coding_of(weights);
+  const Coder coder(Quantizer{coding});
   const auto* matrix = call.input<Word>(0);
   const auto* scales = call.input<float>(1);
   auto* output = call.output<float>(0);
@@ -113,7 +114,7 @@ MXOPS_KERNEL(packed_weights, Single, int64_t size, int64_t slice, Integers weigh
       rows, kTileFilters, threads_for(size, call.threads), [=](int64_t begin, int64_t end) {
         for (int64_t row = begin; row < end; row += kWidth) {
           const auto quads =
-              interleave(read_codes(filters_at(matrix, rows, levels.bits, row), 0, 0, levels.bits));
+              interleave(read_codes(filters_at(matrix, rows, coding.bits, row), 0, 0, coding.bits));
           const auto* codes = reinterpret_cast<const uint8_t*>(quads.data());
           const int64_t first = row * kWordBits;
           const int64_t last = std::min(size, first + int64_t{kWidth} * kWordBits);
@@ -121,7 +122,7 @@ MXOPS_KERNEL(packed_weights, Single, int64_t size, int64_t slice, Integers weigh
                start = ++index * slice) {
             const int64_t stop = std::min(last, (index + 1) * slice);
             for_each_vector<float>(start, stop, [&](int64_t i, int lanes) {
-              const Reals values = levels.decode(load_codes(codes + (i - first), lanes));
+              const Reals values = coder.decode(load_codes(codes + (i - first), lanes));
               store(output + i, values * scales[index], lanes);
             });
           }

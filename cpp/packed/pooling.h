@@ -21,13 +21,13 @@ struct Span {
   int64_t size;
 };
 
-// NaN wins.
 template <class T>
 Vec<T> largest(const T* corner, Span ys, int64_t row_pitch, Span xs, int64_t pitch, int lanes) {
   Vec<T> top = load<T>(corner, lanes);
   for (int64_t y = 0; y < ys.size; ++y) {
     for (int64_t x = 0; x < xs.size; ++x) {
-      top = maximum(top, load<T>(corner + y * row_pitch + x * pitch, lanes));
+      const Vec<T> next = load<T>(corner + y * row_pitch + x * pitch, lanes);
+      top = top > next ? top : next;
     }
   }
   return top;

@@ -33,7 +33,7 @@ struct Staging {
 class Stager {
  public:
   Stager(const Layer& layer, const Arrays& arrays, const Staging& staging)
-      : layer_(layer), arrays_(arrays), staging_(staging), quantizer_(layer.input.quantizer) {}
+      : layer_(layer), arrays_(arrays), staging_(staging), coder_(layer.input.quantizer) {}
 
   // `index` counts the padded rows of all images.
   void stage_row(int64_t index) const {
@@ -77,19 +77,23 @@ class Stager {
   }
 
   void stage_columns(const float* from, int64_t first, int channels, Word* to, int lanes) const {
+    // So many channels are more streams than the processor follows by itself.
+    const int64_t ahead = layer_.columns.input * kWordBytes + kLineBytes;
     const auto value = [&](int64_t channel) {
-      return load<float>(from + channel * layer_.input_pixels(), lanes);
+      const float* place = from + channel * layer_.input_pixels();
+      prefetch_ahead(place, ahead);
+      return load<float>(place, lanes);
     };
     const auto quad = [&](int start) {
       Words codes{};
 #pragma GCC unroll 4
       for (int i = 0; i < kWordBytes; ++i) {
-        if (start + i < channels) codes |= quantizer_.encode(value(first + start + i)) << 8 * i;
+        if (start + i < channels) codes |= coder_.encode(value(first + start + i)) << 8 * i;
       }
       return codes;
     };
     if (staging_.word_channels != kWordBits) {
-      store(to, quantizer_.is_float() ? bit_cast<Words>(value(first)) : quad(0), lanes);
+      store(to, layer_.input.quantizer.is_float() ? bit_cast<Words>(value(first)) : quad(0), lanes);
       return;
     }
     std::array<Words, kMostPlanePairs> planes{};
@@ -124,7 +128,7 @@ class Stager {
   void stage_elements(int64_t start, int64_t length, uint8_t* to) const {
     if (layer_.input.form == Form::kCodes) {
       // Bits beyond a code's own are ignored, as they are in planes.
-      const auto mask = static_cast<uint8_t>(quantizer_.top_code());
+      const auto mask = static_cast<uint8_t>(layer_.input.quantizer.top_code());
       for_each_vector<uint8_t>(0, length, [&](int64_t i, int lanes) {
         store(to + i, load<uint8_t>(arrays_.input + start + i, lanes) & mask, lanes);
       });
@@ -132,10 +136,10 @@ class Stager {
     }
     for_each_vector<float>(0, length, [&](int64_t i, int lanes) {
       const Reals x = load<float>(floats() + start + i, lanes);
-      if (quantizer_.is_float()) {
+      if (layer_.input.quantizer.is_float()) {
         store(reinterpret_cast<float*>(to) + i, x, lanes);
       } else {
-        store_codes(to + i, quantizer_.encode(x), lanes);
+        store_codes(to + i, coder_.encode(x), lanes);
       }
     });
   }
@@ -187,7 +191,7 @@ class Stager {
   Layer layer_;
   Arrays arrays_;
   Staging staging_;
-  Quantizer quantizer_;
+  Coder coder_;
 };
 
 }  // namespace mxops::packed

@@ -15,12 +15,6 @@ struct Panel {
   std::array<Tile, kMostSteps> weights;
 };
 
-// Lines to ask for, one at each step, so that the next chunk arrives while this one is multiplied.
-struct Prefetch {
-  const Word* next;
-  int64_t lines;
-};
-
 template <class Product, int Pixels>
 [[gnu::noinline]] void multiply_tile(const Panel& panel, const Word* const* corners, int64_t shift,
                                      Word factor, bool adds, Tile* to) {
@@ -62,7 +56,8 @@ class Summer {
   Summer(const Layer& layer, const Staging& staging, const Windows& windows, RunSums& sums)
       : layer_(layer), staging_(staging), windows_(windows), sums_(sums), bytes_(layer.weights) {}
 
-  void sum(const Filters& filters, int64_t group) {
+  // `later` is what will be needed afterwards.
+  void sum(const Filters& filters, int64_t group, const std::array<Lines, 2>& later) {
     const int64_t steps = layer_.taps() * staging_.words;
     // Bytes are read eight words at a time.
     constexpr int kGrain = kOfBytes ? kByteBits : 1;
@@ -79,6 +74,9 @@ class Summer {
       });
       for (int plane = 0; plane < (kOfPlanes ? layer_.weights.bits : 1); ++plane) {
         const Word factor = fill_panel(filters, first, plane);
+        const bool is_last = first + chunk >= steps && plane == 0;
+        ahead_[1] = is_last ? later[0] : Lines{};
+        ahead_[2] = is_last ? later[1] : Lines{};
         multiply_panel(factor, first > 0 || plane > 0);
         if constexpr (!kOfFloats) add_offsets(first, factor);
       }
@@ -125,8 +123,8 @@ class Summer {
           for (int i = 0; i < kByteBits; ++i) panel_.weights[step + i][v] = levels.of(codes[i]);
         }
       }
-      ahead_ = {filters.first + divide_up(first + steps, kByteBits) * coding.bits * filters.pitch,
-                steps * coding.bits / kByteBits * 2};
+      ask_for(filters, divide_up(first + steps, kByteBits) * coding.bits,
+              steps * coding.bits / kByteBits);
       return levels.factor;
     }
     // With its top plane inverted, a signed level is in two's complement.
@@ -138,25 +136,30 @@ class Summer {
       const int64_t row = (first + step) * planes + plane;
       panel_.weights[step] = {filters.row(row, 0) ^ inversion, filters.row(row, 1) ^ inversion};
     }
-    ahead_ = {filters.first + ((first + steps) * planes + int64_t{plane} * steps) * filters.pitch,
-              steps * 2};
+    ask_for(filters, (first + steps) * planes + plane * steps, steps);
     return (is_sign || kCountsDifferences ? -Word{1} : 1) << plane;
   }
 
+  // The next chunk, or the next block, follows in memory.
+  void ask_for(const Filters& filters, int64_t row, int64_t rows) {
+    const int64_t bytes = filters.pitch * kWordBytes;
+    ahead_[0] = {filters.first, row + rows, bytes, kTileFilters * int64_t{kWordBytes}, row};
+  }
+
   void multiply_panel(Word factor, bool adds) {
-    constexpr int kLineBytes = 64;
     const int count = windows_.count;
-    const int64_t lines = divide_up(ahead_.lines * Product::kPixels, count * staging_.planes);
-    int64_t line = 0;
+    const int64_t tiles = divide_up(count, Product::kPixels);
+    std::array<int64_t, 3> shares;
+    for (size_t i = 0; i < shares.size(); ++i) {
+      shares[i] = divide_up(ahead_[i].rows - ahead_[i].done, tiles);
+    }
     factor *= layer_.input.quantizer.multiplier;
     for (int pixel = 0; pixel < count;) {
+      for (size_t i = 0; i < shares.size(); ++i) ahead_[i].prefetch(shares[i]);
       const bool is_tile = count - pixel > 2;
       const auto multiply =
           is_tile ? multiply_tile<Product, Product::kPixels> : multiply_tile<Product, 1>;
       for (int plane = 0; plane < staging_.planes; ++plane) {
-        for (const int64_t end = std::min(ahead_.lines, line + lines); line < end; ++line) {
-          prefetch_ahead(ahead_.next, line * kLineBytes);
-        }
         multiply(panel_, &windows_.corners[pixel], plane * staging_.plane_pitch, factor << plane,
                  adds || plane > 0, &sums_.of_pixel[pixel]);
       }
@@ -252,7 +255,7 @@ class Summer {
   const Windows& windows_;
   RunSums& sums_;
   ByteLevels bytes_;
-  Prefetch ahead_{};
+  std::array<Lines, 3> ahead_;
   std::array<Word, kMostPixels> totals_;
   std::pair<int64_t, int64_t> totals_of_{-1, -1};
 };

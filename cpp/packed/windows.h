@@ -11,6 +11,21 @@ constexpr int kMostPixels = 224;
 // A value for each filter of a tile.
 using Tile = std::array<Words, kTileVectors>;
 
+// Rows of bytes to ask for, a few at a time, so that they arrive while the products are computed.
+struct Lines {
+  const void* first = nullptr;
+  int64_t rows = 0;
+  int64_t pitch = 0;
+  int64_t row_bytes = 0;
+  int64_t done = 0;
+
+  void prefetch(int64_t count) {
+    for (const int64_t end = std::min(rows, done + count); done < end; ++done) {
+      for (int64_t i = 0; i < row_bytes; i += kLineBytes) prefetch_ahead(first, done * pitch + i);
+    }
+  }
+};
+
 struct Windows {
   struct Place {
     int pixel;
@@ -74,7 +89,7 @@ struct Windows {
 
 // What a run gives for a tile's filters: at each pixel, `of_pixel + common`.
 struct RunSums {
-  std::array<Tile, kMostPixels + kByteBits> of_pixel;
+  std::array<Tile, kMostPixels + kWidth + kByteBits> of_pixel;  // Tiles may reach beyond a run.
   Tile common;
 };
 
