@@ -18,7 +18,7 @@ from mxops.ops.quantize import QuantizeActivationProp
 
 import numpy as np
 
-LEAST_GROUP = 64
+LEAST_GROUP = 4
 """Channels times filters. In smaller groups most lanes idle, and float is faster."""
 MOST_IMAGE_CHANNELS = 4
 LEAST_FLOAT_FILTERS = 16
