@@ -201,6 +201,10 @@ NETS = {
         ["quantize_activation", "_mul_scalar", "quantize_activation", "Concat", LAYER],
     ),
     "groups": (lambda x: conv(act(x), filters=18, groups=2, dilate=(2, 1), stride=(1, 2)), [LAYER]),
+    "depthwise": (
+        lambda x: conv(act(norm(conv(act(x), filters=40))), 40, 40, (2, 3), groups=40),
+        [LAYER, LAYER],
+    ),
     "one_axis": (
         lambda x: conv(act(norm(conv(act(x.reshape((0, 0, -1))), 32, 5, (4,)))), 5, 3, (3,)),
         ["Reshape", LAYER, LAYER],
@@ -217,7 +221,6 @@ IN_FLOAT = {
     "input is not on": lambda x: padded(act(x), 0.5),
     "is not on one": lambda x: conv(S.concat(act(x), act(x, 3)), 64),
     "levels of up to 8 bits": lambda x: conv(pool(act(x, 8), "avg")),
-    "groups are so small": lambda x: conv(act(x), groups=32),
     "1-D and 2-D": lambda x: conv(act(x.expand_dims(2)), kernel=(1, 3, 3)),
     "transposed": lambda x: S.Deconvolution(
         act(x), weight((32, 4, 2, 2)), kernel=(2, 2), num_filter=4
@@ -276,9 +279,9 @@ def test_any_image_size():
 
 
 def test_a_fault_in_the_packing_is_refused_by_name(monkeypatch):
-    right = packed_nodes.pack_layer
+    right = packed_nodes.pack_for
     monkeypatch.setattr(
-        packed_nodes, "pack_layer", lambda codes, *rest: right(codes[..., ::-1], *rest)
+        packed_nodes, "pack_for", lambda layer, codes: right(layer, codes[..., ::-1])
     )
     graph = conv(mxops.quantize_activation(norm(conv(act(S.var("data")))), 2, name="behind"))
     with pytest.raises(ValueError, match=r"node 'behind'.*differs"):

@@ -1,6 +1,7 @@
 // Running a layer: choosing its product, and sharing the work between threads.
 #pragma once
 
+#include "packed/depthwise.h"
 #include "packed/finish.h"
 #include "packed/sums.h"
 
@@ -13,8 +14,9 @@ struct Jobs {
         tiles_of_group(divide_up(layer.filters, kTileFilters)),
         tiles(layer.groups * tiles_of_group),
         // Threads share out the larger side, so that each reads little of it.
-        by_filters(layer.all_filters() * layer.taps() * layer.weights.bits > pixels * kFloatBits &&
-                   tiles % threads == 0) {
+        by_filters(!layer.is_depthwise &&
+                   layer.all_filters() * layer.taps() * layer.weights.bits > pixels * kFloatBits &&
+                   (tiles % threads == 0 || tiles >= int64_t{4} * threads)) {
     const int64_t whole_tiles = divide_up(pixels, tile_pixels);
     const int64_t fewest = divide_up(whole_tiles, kMostPixels / tile_pixels);
     const int64_t wanted = by_filters ? fewest : divide_up(fewest, threads) * threads;
@@ -34,13 +36,12 @@ struct Jobs {
   int64_t grain;
 };
 
-template <class Product>
+template <class Method>
 [[gnu::noinline]] void run_jobs(const Layer& layer, const Arrays& arrays, const Staging& staging,
                                 const Jobs& jobs, int64_t begin, int64_t end) {
   Windows windows;
   RunSums sums;
-  Summer<Product> summer(layer, staging, windows, sums);
-  const int64_t words = words_of_filter(layer);
+  Method summer(layer, staging, windows, sums);
   for (int64_t job = begin; job < end; ++job) {
     const int64_t run = jobs.by_filters ? job % jobs.runs : job / jobs.tiles;
     const int64_t tile = jobs.by_filters ? job / jobs.runs : job % jobs.tiles;
@@ -50,11 +51,10 @@ template <class Product>
     }
     const int64_t group = tile / jobs.tiles_of_group;
     const int64_t filter = tile % jobs.tiles_of_group * kTileFilters;
-    const Filters filters =
-        filters_at(arrays.weights + group * layer.filters * words, layer.filters, words, filter);
     const int64_t among_all = group * layer.filters + filter;
-    summer.sum(filters, group, lines_to_finish(layer, arrays, windows, among_all));
-    finish(layer, arrays, windows, sums, among_all, filters.count);
+    summer.sum(arrays.weights, group, filter, lines_to_finish(layer, arrays, windows, among_all));
+    const auto count = static_cast<int>(std::min<int64_t>(kTileFilters, layer.filters - filter));
+    finish(layer, arrays, windows, sums, among_all, count);
   }
 }
 
@@ -65,26 +65,27 @@ inline void stage(const Layer& layer, const Arrays& arrays, const Staging& stagi
   });
 }
 
-template <class Product>
+template <class Method>
 void convolve_by(const Layer& layer, const Arrays& arrays, int threads) {
-  const Staging staging(layer, Product::kChannels);
+  const Staging staging(layer, Method::kChannels);
   stage(layer, arrays, staging, threads);
-  const Jobs jobs(layer, arrays.images, Product::kPixels, threads);
+  const Jobs jobs(layer, arrays.images, Method::kPixels, threads);
   parallel_for(jobs.runs * jobs.tiles, 1, threads, [&](int64_t begin, int64_t end) {
-    run_jobs<Product>(layer, arrays, staging, jobs, begin, end);
+    run_jobs<Method>(layer, arrays, staging, jobs, begin, end);
   });
 }
 
 inline auto convolution_for(const Layer& layer) {
-  if (layer.weights.is_float()) return convolve_by<FloatProduct>;
+  if (layer.weights.is_float()) return convolve_by<Summer<FloatProduct>>;
+  if (layer.is_depthwise) return convolve_by<DepthwiseSummer>;
   // A stored word must not hold channels of two taps.
   const bool has_planes = layer.channels % kWordBits == 0 || layer.taps() == 1;
   if (has_planes && layer.weights.bits * layer.input.quantizer.bits <= kMostPlanePairs) {
-    return layer.weights.is_odd() ? convolve_by<PlaneProduct<true>>
-                                  : convolve_by<PlaneProduct<false>>;
+    return layer.weights.is_odd() ? convolve_by<Summer<PlaneProduct<true>>>
+                                  : convolve_by<Summer<PlaneProduct<false>>>;
   }
   const bool fits_shorts = ShortProduct::most_steps(layer) >= kByteBits;
-  return fits_shorts ? convolve_by<ShortProduct> : convolve_by<ByteProduct>;
+  return fits_shorts ? convolve_by<Summer<ShortProduct>> : convolve_by<Summer<ByteProduct>>;
 }
 
 }  // namespace mxops::packed

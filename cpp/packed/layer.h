@@ -122,6 +122,7 @@ struct Layer {
   int padding_level = 0;
   float low = 0;
   float high = 0;
+  bool is_depthwise = false;  // It then counts as one group, though each filter has one channel.
 
   [[nodiscard]] int64_t taps() const { return rows.kernel * columns.kernel; }
   [[nodiscard]] int64_t all_channels() const { return groups * channels; }

@@ -37,11 +37,11 @@ void convolve_and_pool(Layer layer, Arrays arrays, const Pooling& pooling, uint8
 
 // The batch is taken `images_at_once`. The scratch has the staged input, and from `unpooled_at` on
 // what is yet to be pooled. Without pooling, its axes are empty lists.
-MXOPS_KERNEL(packed_layer, Single, int64_t images, int64_t images_at_once, int64_t groups,
-             int64_t channels, int64_t filters, Integers rows, Integers columns, Integers weights,
-             Form data_form, Integers data_levels, float data_step, int padding_level,
-             Form residual_form, Integers residual_levels, float residual_step, float low,
-             float high, Form output_form, Integers output_levels, float output_step,
+MXOPS_KERNEL(packed_layer, Single, int64_t images, int64_t images_at_once, bool is_depthwise,
+             int64_t groups, int64_t channels, int64_t filters, Integers rows, Integers columns,
+             Integers weights, Form data_form, Integers data_levels, float data_step,
+             int padding_level, Form residual_form, Integers residual_levels, float residual_step,
+             float low, float high, Form output_form, Integers output_levels, float output_step,
              Integers pool_rows, Integers pool_columns, int64_t unpooled_at) {
   const Layer layer{groups,
                     channels,
@@ -54,7 +54,8 @@ MXOPS_KERNEL(packed_layer, Single, int64_t images, int64_t images_at_once, int64
                     {output_form, quantizer_of(output_levels, output_step)},
                     padding_level,
                     low,
-                    high};
+                    high,
+                    is_depthwise};
   const bool pools = pool_rows.size > 0;
   const Pooling pooling = pools ? Pooling{axis_of(pool_rows), axis_of(pool_columns),
                                           output_form == Form::kChannelsFirst}
@@ -74,7 +75,8 @@ MXOPS_KERNEL(packed_layer, Single, int64_t images, int64_t images_at_once, int64
     if (residual_form != Form::kAbsent) {
       arrays.residual = call.input<uint8_t>(3) + image * sums * layer.residual.element_bytes();
     }
-    const int64_t work = arrays.images * sums * (words_of_filter(layer) + kWidth);
+    const int64_t work =
+        arrays.images * sums * ((is_depthwise ? layer.taps() : words_of_filter(layer)) + kWidth);
     const int threads = work < kParallelProducts ? 1 : call.threads;
     if (pools) {
       convolve_and_pool(layer, arrays, pooling, static_cast<uint8_t*>(call.scratch) + unpooled_at,

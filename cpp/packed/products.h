@@ -150,7 +150,10 @@ struct FloatProduct {
 
 // Where a plane's word has the bit of one of its 32 channels. In this order, eight shifts and masks
 // give eight words of four neighbouring channels.
-constexpr int bit_of_channel(int channel) { return channel % 4 * 8 + channel / 4; }
+template <class T>
+T bit_of_channel(T channel) {
+  return channel % 4 * 8 + channel / 4;
+}
 
 // Calls put(plane, word) for the lowest planes of 32 codes.
 template <class Put>

@@ -7,23 +7,31 @@ namespace mxops::packed {
 
 // A staged row has a stretch for each plane, and then perhaps each group's sum of codes at each
 // column. In a stretch, words and columns nest as the input's channels and columns do, so nothing
-// is transposed. Pitches are in words.
+// is transposed, except for a depthwise layer. Pitches are in words.
 struct Staging {
   Staging(const Layer& layer, int channels_of_word)
       : word_channels(channels_of_word),
         planes(channels_of_word == kWordBits ? layer.input.quantizer.bits : 1),
-        has_totals(channels_of_word == kWordBytes && ByteLevels(layer.weights).rest != 0),
+        has_totals(channels_of_word == kWordBytes && !layer.is_depthwise &&
+                   ByteLevels(layer.weights).rest != 0),
+        by_columns(layer.input.form == Form::kChannelsFirst && !layer.is_depthwise),
         words(divide_up(layer.channels, channels_of_word)),
-        word_pitch(layer.input.form == Form::kChannelsFirst ? layer.columns.padded() : 1),
-        column_pitch(layer.input.form == Form::kChannelsFirst ? 1 : layer.groups * words),
+        word_pitch(by_columns ? layer.columns.padded() : 1),
+        column_pitch(by_columns ? 1 : layer.groups * words),
         plane_pitch(layer.groups * words * layer.columns.padded()),
         row_pitch(planes * plane_pitch + (has_totals ? layer.groups * layer.columns.padded() : 0)) {
+  }
+
+  // From a window's corner to a tap.
+  [[nodiscard]] int64_t offset_of(const Layer& layer, int64_t y, int64_t x) const {
+    return y * layer.rows.dilation * row_pitch + x * layer.columns.dilation * column_pitch;
   }
 
   int word_channels;
   int planes;
   bool has_totals;
-  int64_t words;  // Of a group at one pixel.
+  bool by_columns;  // Neighbouring words are of neighbouring columns.
+  int64_t words;    // Of a group at one pixel.
   int64_t word_pitch;
   int64_t column_pitch;
   int64_t plane_pitch;
@@ -70,7 +78,8 @@ class Stager {
             static_cast<int>(std::min<int64_t>(staging_.word_channels, layer_.channels - first));
         for (int64_t x = 0; x < layer_.columns.input; x += kWidth) {
           const int lanes = lanes_left(layer_.columns.input - x);
-          stage_columns(from + x, group * layer_.channels + first, channels, to + x, lanes);
+          stage_columns(from + x, group * layer_.channels + first, channels,
+                        to + x * staging_.column_pitch, lanes);
         }
       }
     }
@@ -92,6 +101,11 @@ class Stager {
       }
       return codes;
     };
+    if (!staging_.by_columns) {
+      const Words codes = quad(0);
+      for (int lane = 0; lane < lanes; ++lane) to[lane * staging_.column_pitch] = codes[lane];
+      return;
+    }
     if (staging_.word_channels != kWordBits) {
       store(to, layer_.input.quantizer.is_float() ? bit_cast<Words>(value(first)) : quad(0), lanes);
       return;
@@ -171,7 +185,7 @@ class Stager {
     for (int64_t group = 0; group < layer_.groups; ++group) {
       const Word* codes = row + group * staging_.words * staging_.word_pitch;
       Word* totals = row + staging_.plane_pitch + group * columns;
-      const bool by_columns = staging_.column_pitch == 1;
+      const bool by_columns = staging_.by_columns;
       for (int64_t x = 0; x < columns; x += by_columns ? kWidth : 1) {
         Words sums{};
         for (int64_t word = 0; word < staging_.words; word += by_columns ? 1 : kWidth) {

@@ -53,11 +53,17 @@ template <class Product, int Pixels>
 template <class Product>
 class Summer {
  public:
+  static constexpr int kChannels = Product::kChannels;
+  static constexpr int kPixels = Product::kPixels;
+
   Summer(const Layer& layer, const Staging& staging, const Windows& windows, RunSums& sums)
       : layer_(layer), staging_(staging), windows_(windows), sums_(sums), bytes_(layer.weights) {}
 
   // `later` is what will be needed afterwards.
-  void sum(const Filters& filters, int64_t group, const std::array<Lines, 2>& later) {
+  void sum(const Word* weights, int64_t group, int64_t filter, const std::array<Lines, 2>& later) {
+    const int64_t words = words_of_filter(layer_);
+    const Filters filters =
+        filters_at(weights + group * layer_.filters * words, layer_.filters, words, filter);
     const int64_t steps = layer_.taps() * staging_.words;
     // Bytes are read eight words at a time.
     constexpr int kGrain = kOfBytes ? kByteBits : 1;
@@ -67,8 +73,7 @@ class Summer {
     for (int64_t first = 0; first < steps; first += chunk) {
       panel_.steps = static_cast<int>(std::min(chunk, steps - first));
       for_each_tap(first, [&](int64_t y, int64_t x, int64_t word, int begin, int end) {
-        int64_t offset = y * layer_.rows.dilation * staging_.row_pitch +
-                         x * layer_.columns.dilation * staging_.column_pitch +
+        int64_t offset = staging_.offset_of(layer_, y, x) +
                          (group * staging_.words + word) * staging_.word_pitch;
         for (; begin < end; ++begin, offset += staging_.word_pitch) panel_.offsets[begin] = offset;
       });
@@ -178,10 +183,6 @@ class Summer {
     return {Product::widen(sums[0]), Product::widen(sums[1])};
   }
 
-  static void add_to(Tile& total, const Tile& term, Word factor) {
-    total = {total[0] + term[0] * factor, total[1] + term[1] * factor};
-  }
-
   // A word of ones in the first so many channels.
   static Word ones(int channels) {
     if (channels == Product::kChannels) return kOfPlanes ? ~Word{0} : kLowBits;
@@ -190,8 +191,7 @@ class Summer {
     return word;
   }
 
-  // The panel was multiplied by codes, and padding has the code 0. This adds what the input's
-  // offset and the padding's own level come to, which takes the sum of the levels at each tap.
+  // The panel was multiplied by codes. The input's offset takes the sum of the levels at each tap.
   void add_offsets(int64_t first, Word factor) {
     const Quantizer& input = layer_.input.quantizer;
     const Word of_zeros = -factor * input.multiplier * input.top_code();
@@ -217,21 +217,8 @@ class Summer {
         add_to(levels, {splat(channels), splat(channels)}, bytes_.rest);
       }
       add_to(sums_.common, levels, input.offset);
-      Tile of_padding{};
-      add_to(of_padding, levels, layer_.padding_level - input.offset);
-      add_at_padding(y, x, of_padding);
+      add_at_padding(layer_, windows_, y, x, levels, sums_);
     });
-  }
-
-  void add_at_padding(int64_t y, int64_t x, const Tile term) {
-    const Axis rows = layer_.rows;
-    const Axis columns = layer_.columns;
-    for (int i = 0, count = windows_.at_border; i < count; ++i) {
-      const Windows::Place& place = windows_.border[i];
-      if (rows.is_padding(place.y, y) || columns.is_padding(place.x, x)) {
-        add_to(sums_.of_pixel[place.pixel], term, 1);
-      }
-    }
   }
 
   // What the weights' levels have beyond their bytes, times the codes.

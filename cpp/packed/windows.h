@@ -93,4 +93,23 @@ struct RunSums {
   Tile common;
 };
 
+inline void add_to(Tile& total, const Tile& term, Word factor) {
+  total = {total[0] + term[0] * factor, total[1] + term[1] * factor};
+}
+
+// Padding is staged as the code 0. Where a tap with these levels falls on it, this adds the rest.
+inline void add_at_padding(const Layer& layer, const Windows& windows, int64_t y, int64_t x,
+                           const Tile& levels, RunSums& sums) {
+  const Axis rows = layer.rows;
+  const Axis columns = layer.columns;
+  Tile term{};
+  add_to(term, levels, layer.padding_level - layer.input.quantizer.offset);
+  for (int i = 0, count = windows.at_border; i < count; ++i) {
+    const Windows::Place& place = windows.border[i];
+    if (rows.is_padding(place.y, y) || columns.is_padding(place.x, x)) {
+      add_to(sums.of_pixel[place.pixel], term, 1);
+    }
+  }
+}
+
 }  // namespace mxops::packed

@@ -18,8 +18,6 @@ from mxops.ops.quantize import QuantizeActivationProp
 
 import numpy as np
 
-LEAST_GROUP = 4
-"""Channels times filters. In smaller groups most lanes idle, and float is faster."""
 MOST_IMAGE_CHANNELS = 4
 LEAST_FLOAT_FILTERS = 16
 
@@ -85,10 +83,7 @@ class LayerReader:
         if data_coding is None:
             raise UnpackableError(f"its input is not on one set of levels of up to {MAX_BITS} bits")
         coding, scale = coding_of(found.weight.levels)
-        filters, channels = found.codes.shape[:2]
-        groups = geometry["groups"]
-        if groups > 1 and filters // groups * channels < LEAST_GROUP:
-            raise UnpackableError("its groups are so small that float is faster")
+        filters = len(found.codes)
         if not sums_fit(found.codes[0].size, coding, data_coding):
             raise UnpackableError("its sums could exceed 32 bits")
         scale = np.broadcast_to(scale * data_coding.step / data_coding.gain, filters)

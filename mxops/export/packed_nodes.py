@@ -12,7 +12,7 @@ from mxops.export.low_bit import LowBitLayer
 from mxops.export.model import Model
 from mxops.export.packed_fusion import Fused
 from mxops.export.packed_layers import Layer, coding_of
-from mxops.export.packed_weights import pack_flat, pack_floats, pack_layer
+from mxops.export.packed_weights import pack_flat, pack_for
 from mxops.export.result import Codec
 from mxops.export.running import as_ndarray
 from mxops.ops.packed import (
@@ -66,41 +66,35 @@ class NodeWriter:
 
     def _fused_node(self, copy: Graph, fused: Fused, name: str) -> Entry:
         data, form = self._read(fused.data)
-        affine = np.stack([fused.scale, fused.bias]).astype(np.float32)
-        layer = fused.layer
-        if layer is None:
-            if form == CHANNELS_FIRST:
-                data = self._channels_last(copy, fused.data, name)
-            inputs = [data, self._store(copy, f"{name}_affine", affine)]
-            return _custom(
-                copy, PackedEncodeProp(version=VERSION, coding=fused.coding), name, inputs
-            )
+        if fused.layer is not None:
+            return self._layer_node(copy, fused, fused.layer, name)
+        if form == CHANNELS_FIRST:
+            data = self._channels_last(copy, fused.data, name)
+        operator = PackedEncodeProp(version=VERSION, coding=fused.coding)
+        return _custom(copy, operator, name, [data, self._store_affine(copy, name, fused)])
 
-        weights, groups = layer.weights, layer.geometry["groups"]
+    def _layer_node(self, copy: Graph, fused: Fused, layer: Layer, name: str) -> Entry:
+        (data, form), weights = self._read(fused.data), layer.weights
         shape = self.model.values[fused.data].example_shape
         if layer.is_dense and len(shape) > len(self.model.values[fused.output].shape):
             data = copy.add(make_node("Flatten", self.names.new(f"{name}_flat"), [data]))
             if form != CHANNELS_FIRST:
                 weights = np.moveaxis(weights.reshape(-1, *shape[1:]), 1, -1).reshape(weights.shape)
-        coding = layer.weight_coding
-        stored = (
-            pack_layer(weights, coding.bits, groups) if coding else pack_floats(weights, groups)
-        )
+        settings, residuals = _settings(fused, layer, form), []
+        if fused.residual is not None:
+            residual, form = self._read(fused.residual)
+            if form == CHANNELS_FIRST:
+                residual = self._channels_last(copy, fused.residual, name)
+            elif form == CODES:
+                settings.update(
+                    residual_form=CODES, residual_coding=self.fused[fused.residual].coding
+                )
+            residuals.append(residual)
+        operator = (PackedResidualLayerProp if residuals else PackedLayerProp)(**settings)
         stem = self.model.graph.nodes[layer.index]["name"].removesuffix("_fwd")
-        inputs = [
-            data,
-            self._store_weights(copy, stem, stored),
-            self._store(copy, f"{stem}_affine", affine),
-        ]
-        settings = _settings(fused, layer, form)
-        if fused.residual is None:
-            return _custom(copy, PackedLayerProp(**settings), name, inputs)
-        residual, form = self._read(fused.residual)
-        if form == CHANNELS_FIRST:
-            residual = self._channels_last(copy, fused.residual, name)
-        elif form == CODES:
-            settings.update(residual_form=CODES, residual_coding=self.fused[fused.residual].coding)
-        return _custom(copy, PackedResidualLayerProp(**settings), name, [*inputs, residual])
+        stored = self._store_weights(copy, stem, pack_for(operator, weights))
+        inputs = [data, stored, self._store_affine(copy, stem, fused), *residuals]
+        return _custom(copy, operator, name, inputs)
 
     def _weights_node(self, copy: Graph, layer: LowBitLayer, name: str) -> Entry:
         coding, scale = coding_of(layer.weight.levels)
@@ -131,6 +125,10 @@ class NodeWriter:
         name = self.names.new(wish)
         self.params[name] = as_ndarray(array)
         return copy.add(make_variable(name, array))
+
+    def _store_affine(self, copy: Graph, stem: str, fused: Fused) -> Entry:
+        affine = np.stack([fused.scale, fused.bias]).astype(np.float32)
+        return self._store(copy, f"{stem}_affine", affine)
 
     def _store_weights(self, copy: Graph, stem: str, array: Array) -> Entry:
         """A layer that is used twice is stored once."""

@@ -3,9 +3,20 @@
 from __future__ import annotations
 
 from mxops._core import Array
-from mxops.ops.packed import BLOCK_FILTERS, WORD_BITS, WORD_BYTES
+from mxops.ops.packed import BLOCK_FILTERS, WORD_BITS, WORD_BYTES, PackedLayerProp
 
 import numpy as np
+
+
+def pack_for(layer: PackedLayerProp, weights: Array) -> Array:
+    """From codes or floats, in the shape of MXNet's weights."""
+    if layer.weight_coding is None:
+        return _in_blocks(np.moveaxis(weights, 1, -1).astype(np.float32), layer.groups)
+    if not layer.is_depthwise:
+        return pack_layer(weights, layer.weight_coding.bits, layer.groups)
+    by_tap = _padded(weights.reshape(len(weights), -1).T, WORD_BITS)
+    rows = by_tap.reshape(len(by_tap), -1, WORD_BITS).swapaxes(0, 1)
+    return pack_flat(rows, layer.weight_coding.bits)
 
 
 def pack_layer(codes: Array, bits: int, groups: int = 1) -> Array:
@@ -23,10 +34,6 @@ def pack_layer(codes: Array, bits: int, groups: int = 1) -> Array:
 def pack_flat(codes: Array, bits: int) -> Array:
     """For weights of any shape, which are unpacked before use."""
     return pack_layer(_padded(codes.ravel(), WORD_BITS).reshape(-1, WORD_BITS), bits)
-
-
-def pack_floats(weights: Array, groups: int = 1) -> Array:
-    return _in_blocks(np.moveaxis(weights, 1, -1).astype(np.float32), groups)
 
 
 def _padded(array: Array, multiple: int) -> Array:

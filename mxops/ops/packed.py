@@ -23,8 +23,8 @@ CHANNELS_FIRST, CHANNELS_LAST, CODES = FORMS = ("channels_first", "channels_last
 
 SCRATCH_AT_ONCE = 2**20
 """A batch is taken in parts of about so many bytes of scratch, which then stays in the cache."""
-STAGING_OVERHEAD = 20
-"""Bytes per pixel and group: four planes of a word that is not full, and a sum of codes."""
+STAGING_OVERHEAD = 32
+"""Bytes per pixel and group: for a plane that is not full, a sum of codes, or a tile's excess."""
 CACHE_LINE = 64
 
 
@@ -207,9 +207,16 @@ class PackedLayerProp(_Packed, op_type="mxops_packed_layer"):
     def _fan_in(self) -> int:
         return self.channels // self.groups * math.prod(self.kernel)
 
+    @property
+    def is_depthwise(self) -> bool:
+        """Such a layer has a layout and a kernel of its own."""
+        return self.weight_coding is not None and 1 < self.groups == self.channels == self.filters
+
     def _weight_spec(self) -> tuple[int, str]:
         if self.weight_coding is None:
             return self.filters * self._fan_in, "float32"
+        if self.is_depthwise:
+            return _packed_bytes(self._fan_in, self.channels, self.weight_coding), "uint8"
         length = _round_up(self.channels // self.groups, WORD_BYTES) * math.prod(self.kernel)
         return _packed_bytes(self.filters, length, self.weight_coding), "uint8"
 
@@ -254,12 +261,13 @@ class PackedLayerProp(_Packed, op_type="mxops_packed_layer"):
         batch, axes, pooling = self._take_apart(data.shape)
         rows, columns = [_Axis(), _Axis(), *axes][-2:]
         pool_rows, pool_columns = [_Axis(), *pooling][-2:] if pooling else ((), ())
-        channels = self.channels // self.groups
+        groups = 1 if self.is_depthwise else self.groups
+        channels = self.channels // groups
         pixels = math.prod(axis.input + 2 * axis.pad for axis in axes)
         if pixels * self.channels > MAX_SIZE:
             raise ValueError(f"{self.op_type}: with its padding, an image would be too large")
         pixel = _round_up(channels, WORD_BYTES) + STAGING_OVERHEAD
-        staged = pixels * self.groups * (pixel if self.data_coding else 4 * channels)
+        staged = pixels * groups * (pixel if self.data_coding else 4 * channels)
         unpooled = rows.output * columns.output * self.filters if pooling else 0
         unpooled *= np.dtype(_dtype(self.output_form)).itemsize
         images = product(batch)
@@ -273,9 +281,10 @@ class PackedLayerProp(_Packed, op_type="mxops_packed_layer"):
         arguments = {
             "images": images,
             "images_at_once": at_once,
-            "groups": self.groups,
+            "is_depthwise": self.is_depthwise,
+            "groups": groups,
             "channels": channels,
-            "filters": self.filters // self.groups,
+            "filters": self.filters // groups,
             "rows": rows,
             "columns": columns,
             "weights": _numbers(self.weight_coding),

@@ -105,6 +105,11 @@ class Layer(PackedCase):
         return self.params["weight_coding"] is not None
 
     @property
+    def is_depthwise(self):
+        p = self.params
+        return self.is_exact and 1 < p["groups"] == p["channels"] == p["filters"]
+
+    @property
     def stored_channels(self):
         channels = self.params["channels"] // self.params["groups"]
         return -(-channels // 4) * 4 if self.is_exact else channels
@@ -114,6 +119,8 @@ class Layer(PackedCase):
         length = self.stored_channels * math.prod(p["kernel"])
         if self.is_exact:
             size = p["filters"] * -(-length // 32) * 4 * p["weight_coding"][0]
+            if self.is_depthwise:
+                size = -(-p["filters"] // 32) * math.prod(p["kernel"]) * 4 * p["weight_coding"][0]
             weight = random.integers(0, 256, size, np.uint8)
         else:
             weight = draw_values(random, p["filters"] * length, LAST)
@@ -135,7 +142,12 @@ class Layer(PackedCase):
             x = levels_of(
                 x if p["data_form"] == CODES else encode(x, p["data_coding"]), p["data_coding"]
             )
-            codes = read_codes(stored, filters, length, p["weight_coding"][0], groups)
+            bits = p["weight_coding"][0]
+            if self.is_depthwise:
+                rows = read_codes(stored, -(-filters // 32) * taps, 32, bits)
+                codes = rows.reshape(-1, taps, 32).swapaxes(1, 2).reshape(-1, taps)[:filters]
+            else:
+                codes = read_codes(stored, filters, length, bits, groups)
             w = levels_of(codes, p["weight_coding"])
         else:
             w = stored[word_places(filters, length, groups)]
@@ -223,7 +235,10 @@ def _geometries(w, x):
     yield Layer((2, 64, 6, 5), 33, w, x, data_form=LAST, output_form=LAST, low=0, high=1.5)
     yield Layer((1, 64, 9, 8), 34, w, x, (2, 3), stride=(2, 3), dilate=(3, 1), pad=(4, 0), groups=2)
     yield Layer((3, 21, 4, 4), 6, w, x, groups=3, data_form=codes, **to_codes)
-    yield Layer((1, 5, 6, 7), 5, w, x, groups=5, data_form=LAST)
+    yield Layer((1, 5, 6, 7), 10, w, x, groups=5, data_form=LAST)
+    yield Layer((1, 2, 1, 1), 2, w, x, (1, 1), groups=2, data_form=LAST)
+    yield Layer((2, 70, 5, 19), 70, w, x, stride=(2, 1), dilate=(1, 2), groups=70, **to_codes)
+    yield Layer((1, 130, 4, 6), 130, w, x, (7, 5), groups=130, data_form=codes)
     yield Layer(
         (2, 66, 7, 7), 8, w, x, (1, 1), stride=(2, 2), pad=(1, 0), groups=2, data_form=codes
     )
@@ -258,6 +273,7 @@ AROUND_THE_VECTOR_WIDTH = [
         Encode((2, n), coding=signed(4)),
         Weights((3, n), (3, "odd")),
         *(Layer((1, n, 2, n), n, w, x, (1, 1)) for w, x in PRODUCTS),
+        Layer((1, n, 2, n), n, (3, "signed"), SIGN, groups=n),
         *(Layer((1, n, 3), n, w, x, data_form=LAST, output_form=LAST) for w, x in PRODUCTS),
     )
 ]
@@ -265,6 +281,7 @@ LARGE = [
     *(Layer((2, 32, 23, 25), 48, w, x) for w, x in PRODUCTS),
     *(Layer((1, 192, 4, 4), 192, w, x, data_form=LAST) for w, x in PRODUCTS),
     Layer((3, 4, 70, 80), 20, *PRODUCTS[2], residual_form=LAST, **pooling((2, 2), (2, 2), (0, 0))),
+    Layer((2, 40, 30, 30), 40, *PRODUCTS[3], groups=40, padding_level=1),
     Encode((700, 50), coding=unsigned(2)),
     Weights((301, 130), (5, "signed")),
 ]
