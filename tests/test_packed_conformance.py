@@ -76,7 +76,7 @@ def test_the_largest_products_do_not_saturate(weights, data):
         assert_right_everywhere(case, inputs)
 
 
-@pytest.mark.parametrize("product", PRODUCTS[:-1], ids=str)
+@pytest.mark.parametrize("product", PRODUCTS[:4], ids=str)
 @pytest.mark.parametrize("special", [NAN, INF, -INF])
 def test_nan_takes_the_lowest_level_and_passes_through_a_residual(product, special):
     case = Layer((1, 32, 3, 3), 4, *product, residual_form=LAST, low=-1, high=1)
@@ -157,7 +157,8 @@ def test_parameters_of_another_length_or_type_are_refused(case, change):
         ("1 to 8 bits", {"weight_coding": (9, "odd")}),
         ("odd only at 1 bit", {"data_coding": (2, "odd")}),
         ("a step and a gain", {"data_coding": (2, "signed", 0, 1)}),
-        ("both be None", {"data_coding": None}),
+        ("need float data", {"weight_coding": None}),
+        ("depthwise", {"groups": 32, "filters": 32, "data_coding": None}),
         ("does not go with", {"output_form": CODES}),
         ("padding_level must be", {"padding_level": 2}),
         ("must have 32 channels", {"data_form": LAST}),

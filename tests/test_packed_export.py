@@ -11,12 +11,14 @@ import mxnet as mx
 import numpy as np
 import pytest
 from mxnet import sym as S  # noqa: N812
+from mxnet.gluon import nn
 from mxnet.gluon.model_zoo import vision
 
+from models import numpy_mode, sequence
 from processes import run_code
 
 SHAPE = (2, 32, 7, 6)
-LAYER, RESIDUAL, ENCODE, WEIGHTS = "layer", "residual_layer", "encode", "weights"
+LAYER, RESIDUAL, ENCODE = "layer", "residual_layer", "encode"
 
 
 def learned(x, bits, signed, shape=(1,), axis=None):
@@ -205,6 +207,10 @@ NETS = {
         lambda x: conv(act(norm(conv(act(x), filters=40))), 40, 40, (2, 3), groups=40),
         [LAYER, LAYER],
     ),
+    "float_input": (
+        lambda x: dense(conv(norm(conv(x)) + conv(act(x))), 32 * 42),
+        [LAYER, RESIDUAL, LAYER, "Flatten", LAYER],
+    ),
     "one_axis": (
         lambda x: conv(act(norm(conv(act(x.reshape((0, 0, -1))), 32, 5, (4,)))), 5, 3, (3,)),
         ["Reshape", LAYER, LAYER],
@@ -221,6 +227,7 @@ IN_FLOAT = {
     "input is not on": lambda x: padded(act(x), 0.5),
     "is not on one": lambda x: conv(S.concat(act(x), act(x, 3)), 64),
     "levels of up to 8 bits": lambda x: conv(pool(act(x, 8), "avg")),
+    "depthwise": lambda x: conv(x, groups=32),
     "1-D and 2-D": lambda x: conv(act(x.expand_dims(2)), kernel=(1, 3, 3)),
     "transposed": lambda x: S.Deconvolution(
         act(x), weight((32, 4, 2, 2)), kernel=(2, 2), num_filter=4
@@ -252,7 +259,7 @@ def command(folder, shape):
 def test_a_layer_that_stays_in_float_is_right_and_small(reason, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(mxops.export.packed_costs, "TIMING_SECONDS", 0)
     graph = IN_FLOAT[reason](S.var("data"))
-    assert WEIGHTS in check(graph)
+    check(graph)
     params = random_params(graph, SHAPE)
     save(graph, params, tmp_path / "net")
     assert command(tmp_path, SHAPE) == 0
@@ -261,6 +268,66 @@ def test_a_layer_that_stays_in_float_is_right_and_small(reason, tmp_path, capsys
     )
     stored = mx.nd.load(str(tmp_path / "packed-0000.params")).values()
     assert [a.size for a in stored if a.dtype == np.uint8] == [params["weight0"].size * bits / 8]
+
+
+def random_graph(random):
+    """Every value has 8 channels and one size, so that any may be read by several nodes."""
+
+    def pick(choices):
+        return choices[random.integers(len(choices))]
+
+    def quantized(x):
+        return pick([*DATA_QUANTIZERS.values(), act, act])(x)
+
+    def layer(x):
+        return conv(x, 8, 8, pick([(1, 1), (3, 3)]), groups=pick([1, 1, 2, 8]))
+
+    steps = [
+        *[quantized, layer, lambda x: layer(quantized(x)), lambda x: x + pick(values)] * 2,
+        lambda x: S.BatchNorm(x, fix_gamma=False),
+        lambda x: pool(x, pick(["max", "max", "avg"]), kernel=(3, 3), stride=(1, 1), pad=(1, 1)),
+        lambda x: conv(S.concat(x, pick(values)), 16, 8),
+        lambda x: dense(x, 4, 4, flatten=False),
+        lambda x: dense(pick([x, x.flatten()]), 128, 128).reshape((0, 8, 4, 4)),
+        lambda x: x.clip(-0.5, 2),
+        S.relu,
+        S.Dropout,
+    ]
+    values = [S.var("data")]
+    for _ in range(12):
+        values.append(pick(steps)(pick([*values[-3:], values[-1], values[-1]])))
+    return S.Group([layer(values[-1]), pick(values[1:]).flatten()])
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_graphs_verify(seed):
+    """They have too many ties at thresholds for a comparison of their outputs."""
+    graph, shape = random_graph(np.random.default_rng(seed)), (2, 8, 4, 4)
+    packed, params = to_packed(graph, random_params(graph, shape), {"data": shape})
+    assert packed.list_outputs() == graph.list_outputs()
+    assert all(array.dtype == np.uint8 for name, array in params.items() if "weight" in name[-6:])
+
+
+def test_numpy_mode():
+    with numpy_mode():
+        x = mx.np.array(np.random.default_rng(0).normal(size=(2, 3, 32, 32)), dtype="float32")
+        layers = [nn.Conv2D(16, 3), nn.Activation("relu"), nn.Conv2D(8, 3), nn.BatchNorm()]
+        net = sequence(*layers, nn.Activation("relu"), nn.MaxPool2D(), nn.Dense(9), nn.Dense(3))
+        net.initialize(mx.init.Xavier())
+        net(x)
+        low = mxops.nn.quantize(net, x, 4, 4, verbose=False)
+        packed, params = to_packed(low, low, {"data": x.shape})
+        wanted = low(x).asnumpy()
+    assert operators(packed) == [LAYER, LAYER, "Flatten", LAYER, "FullyConnected"]
+    np.testing.assert_allclose(run(packed, params, x.asnumpy())[0], wanted, atol=1e-5)
+
+
+def test_a_packed_model_packs_again_and_goes_to_no_other_target():
+    graph = post_activation(S.var("data"))
+    packed, params = to_packed(graph, random_params(graph, SHAPE), {"data": SHAPE})
+    assert operators(to_packed(packed, params, {"data": SHAPE})[0]) == operators(packed)
+    with pytest.raises(ValueError, match=r"mxops_packed_layer.*only with mxops"):
+        mxops.export.to_builtin(packed, {"data": SHAPE})
 
 
 def test_float64_layers_stay_in_float():

@@ -76,7 +76,7 @@ void convolve_by(const Layer& layer, const Arrays& arrays, int threads) {
 }
 
 inline auto convolution_for(const Layer& layer) {
-  if (layer.weights.is_float()) return convolve_by<Summer<FloatProduct>>;
+  if (layer.input.quantizer.is_float()) return convolve_by<Summer<FloatProduct>>;
   if (layer.is_depthwise) return convolve_by<DepthwiseSummer>;
   // A stored word must not hold channels of two taps.
   const bool has_planes = layer.channels % kWordBits == 0 || layer.taps() == 1;

@@ -43,7 +43,7 @@ template <class ResidualForm, class OutputForm, class Lanes>
   const Reals scale = load<float>(arrays.affine + filter, lanes);
   const Reals bias = load<float>(arrays.affine + pitch + filter, lanes);
   const Words common = sums.common[vector];
-  const bool of_floats = layer.weights.is_float();
+  const bool of_floats = layer.input.quantizer.is_float();
   const Coder of_residual(layer.residual.quantizer);
   const Coder of_output(layer.output.quantizer);
   const Reals low = splat(layer.low);

@@ -125,6 +125,9 @@ struct Layer {
   bool is_depthwise = false;  // It then counts as one group, though each filter has one channel.
 
   [[nodiscard]] int64_t taps() const { return rows.kernel * columns.kernel; }
+  [[nodiscard]] int64_t stored_channels() const {
+    return weights.is_float() ? channels : divide_up(channels, kWordBytes) * kWordBytes;
+  }
   [[nodiscard]] int64_t all_channels() const { return groups * channels; }
   [[nodiscard]] int64_t all_filters() const { return groups * filters; }
   [[nodiscard]] int64_t input_pixels() const { return rows.input * columns.input; }

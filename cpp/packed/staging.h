@@ -15,7 +15,7 @@ struct Staging {
         has_totals(channels_of_word == kWordBytes && !layer.is_depthwise &&
                    ByteLevels(layer.weights).rest != 0),
         by_columns(layer.input.form == Form::kChannelsFirst && !layer.is_depthwise),
-        words(divide_up(layer.channels, channels_of_word)),
+        words(divide_up(layer.stored_channels(), channels_of_word)),
         word_pitch(by_columns ? layer.columns.padded() : 1),
         column_pitch(by_columns ? 1 : layer.groups * words),
         plane_pitch(layer.groups * words * layer.columns.padded()),
@@ -76,7 +76,7 @@ class Stager {
         const int64_t first = word * staging_.word_channels;
         const auto channels =
             static_cast<int>(std::min<int64_t>(staging_.word_channels, layer_.channels - first));
-        for (int64_t x = 0; x < layer_.columns.input; x += kWidth) {
+        for (int64_t x = 0; x < layer_.columns.input && channels > 0; x += kWidth) {
           const int lanes = lanes_left(layer_.columns.input - x);
           stage_columns(from + x, group * layer_.channels + first, channels,
                         to + x * staging_.column_pitch, lanes);
@@ -127,9 +127,9 @@ class Stager {
   // Lanes are channels. A row is taken in the longest stretches that have no gap.
   void stage_channels_last(int64_t start, Word* to) const {
     const int64_t size = layer_.columns.input * layer_.all_channels();
-    const bool gapless = layer_.channels % staging_.word_channels == 0;
+    const bool gapless = layer_.channels == staging_.words * staging_.word_channels;
     const int64_t length = gapless ? size : layer_.channels;
-    const int64_t words = divide_up(length, staging_.word_channels);
+    const int64_t words = length / layer_.channels * staging_.words;
     for (int64_t done = 0; done < size; done += length, to += words) {
       if (staging_.word_channels == kWordBits) {
         stage_planes(start + done, length, to);

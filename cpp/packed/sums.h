@@ -65,10 +65,10 @@ class Summer {
     const Filters filters =
         filters_at(weights + group * layer_.filters * words, layer_.filters, words, filter);
     const int64_t steps = layer_.taps() * staging_.words;
-    // Bytes are read eight words at a time.
-    constexpr int kGrain = kOfBytes ? kByteBits : 1;
-    const int64_t chunks = divide_up(steps, Product::most_steps(layer_) / kGrain * kGrain);
-    const int64_t chunk = divide_up(divide_up(steps, chunks), kGrain) * kGrain;
+    // Codes are read 32 at a time.
+    const int grain = layer_.weights.is_float() ? 1 : kWordBits / kChannels;
+    const int64_t chunks = divide_up(steps, Product::most_steps(layer_) / grain * int64_t{grain});
+    const int64_t chunk = divide_up(divide_up(steps, chunks), grain) * grain;
     sums_.common = {};
     for (int64_t first = 0; first < steps; first += chunk) {
       panel_.steps = static_cast<int>(std::min(chunk, steps - first));
@@ -118,19 +118,17 @@ class Summer {
   Word fill_panel(const Filters filters, int64_t first, int plane) {
     const Coding coding = layer_.weights;
     const int64_t steps = panel_.steps;
-    if constexpr (kOfBytes) {
-      const ByteLevels levels = bytes_;
-      for (int step = 0; step < steps; step += kByteBits) {
+    if (!kOfPlanes && !coding.is_float()) {
+      constexpr int kSteps = kWordBits / kChannels;
+      for (int step = 0; step < steps; step += kSteps) {
+        const int64_t row = (first + step) / kSteps * coding.bits;
         for (int v = 0; v < kTileVectors; ++v) {
-          const auto codes =
-              read_codes(filters, v, (first + step) / kByteBits * coding.bits, coding.bits);
-#pragma GCC unroll 8
-          for (int i = 0; i < kByteBits; ++i) panel_.weights[step + i][v] = levels.of(codes[i]);
+          put_levels(read_codes(filters, v, row, coding.bits), &panel_.weights[step], v);
         }
       }
-      ask_for(filters, divide_up(first + steps, kByteBits) * coding.bits,
-              steps * coding.bits / kByteBits);
-      return levels.factor;
+      ask_for(filters, divide_up(first + steps, kSteps) * coding.bits,
+              steps * coding.bits / kSteps);
+      return bytes_.factor;
     }
     // With its top plane inverted, a signed level is in two's complement.
     const bool is_sign =
@@ -143,6 +141,22 @@ class Summer {
     }
     ask_for(filters, (first + steps) * planes + plane * steps, steps);
     return (is_sign || kCountsDifferences ? -Word{1} : 1) << plane;
+  }
+
+  // As bytes, or as floats for an input that is not quantized.
+  void put_levels(const std::array<Words, kByteBits>& quads, Tile* to, int vector) const {
+    const ByteLevels bytes = bytes_;
+    const Coding coding = layer_.weights;
+#pragma GCC unroll 32
+    for (int i = 0; i < kWordBits / kChannels; ++i) {
+      if constexpr (kOfFloats) {
+        const Words codes = quads[i / kWordBytes] >> i % kWordBytes * kByteBits & 0xff;
+        const Words levels = (coding.is_odd() ? codes + codes : codes) + coding.offset;
+        to[i][vector] = bit_cast<Words>(convert<Reals>(bit_cast<Vec<int32_t>>(levels)));
+      } else {
+        to[i][vector] = bytes.of(quads[i]);
+      }
+    }
   }
 
   // The next chunk, or the next block, follows in memory.

@@ -30,9 +30,8 @@ inline Filters filters_at(const Word* matrix, int64_t filters, int64_t words, in
 }
 
 inline int64_t words_of_filter(const Layer& layer) {
-  if (layer.weights.is_float()) return layer.taps() * layer.channels;
-  const int64_t quads = layer.taps() * divide_up(layer.channels, kWordBytes);
-  return divide_up(quads, kByteBits) * layer.weights.bits;
+  const int64_t length = layer.taps() * layer.stored_channels();
+  return layer.weights.is_float() ? length : divide_up(length, kWordBits) * layer.weights.bits;
 }
 
 template <int Distance>

@@ -13,7 +13,13 @@ from mxops.export.low_bit import LAYERS, LowBitLayer, find_layers, find_quantize
 from mxops.export.model import Model
 from mxops.export.mxnet_export import MXNetExport
 from mxops.export.packed_fusion import fuse
-from mxops.export.packed_layers import Layer, LayerReader, UnpackableError, activation_codings
+from mxops.export.packed_layers import (
+    FLOAT_INPUT,
+    Layer,
+    LayerReader,
+    UnpackableError,
+    activation_codings,
+)
 from mxops.export.packed_nodes import NodeWriter
 from mxops.export.sizes import Axes
 from mxops.export.verification import verify as verify_export
@@ -94,13 +100,17 @@ def _sort_layers(
     for index, node in enumerate(model.graph.nodes):
         if index in low_bit:
             bits = low_bit[index].weight.levels.bits
+            from_packed = f"float, from packed {bits}-bit weights"
             try:
-                layers.append(layer := reader.low_bit(low_bit[index]))
-                assert layer.data_coding is not None
-                fates[node["name"]] = f"packed, W{bits}A{layer.data_coding.bits}"
+                layers.append(reader.low_bit(low_bit[index]))
             except UnpackableError as reason:
                 in_float.append(low_bit[index])
-                fates[node["name"]] = f"float, from packed {bits}-bit weights: {reason}"
+                fates[node["name"]] = f"{from_packed}: {reason}"
+            else:
+                data = layers[-1].data_coding
+                fates[node["name"]] = (
+                    f"packed, W{bits}A{data.bits}" if data else f"{from_packed}: {FLOAT_INPUT}"
+                )
         elif node["op"] in LAYERS:
             fates[node["name"]] = f"float: it has no quantizer of weights of up to {MAX_BITS} bits"
     for index in range(len(model.graph.nodes)) if layers else ():

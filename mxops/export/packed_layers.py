@@ -18,6 +18,7 @@ from mxops.ops.quantize import QuantizeActivationProp
 
 import numpy as np
 
+FLOAT_INPUT = f"its input is not on one set of levels of up to {MAX_BITS} bits"
 MOST_IMAGE_CHANNELS = 4
 LEAST_FLOAT_FILTERS = 16
 
@@ -80,13 +81,16 @@ class LayerReader:
         geometry = self._geometry(found.index)
         data, prelude = self._prelude(found.index, geometry)
         data_coding = self._coding_at(data)
-        if data_coding is None:
-            raise UnpackableError(f"its input is not on one set of levels of up to {MAX_BITS} bits")
         coding, scale = coding_of(found.weight.levels)
-        filters = len(found.codes)
-        if not sums_fit(found.codes[0].size, coding, data_coding):
+        filters, channels = found.codes.shape[:2]
+        if data_coding is None:
+            if channels == 1 < geometry["groups"] == filters:
+                raise UnpackableError(f"it is depthwise, and {FLOAT_INPUT}")
+        elif sums_fit(found.codes[0].size, coding, data_coding):
+            scale = scale * data_coding.step / data_coding.gain
+        else:
             raise UnpackableError("its sums could exceed 32 bits")
-        scale = np.broadcast_to(scale * data_coding.step / data_coding.gain, filters)
+        scale = np.broadcast_to(scale, filters)
         bias = self._bias(found.index, filters)
         return Layer(
             found.index, data, prelude, data_coding, found.codes, coding, scale, bias, geometry

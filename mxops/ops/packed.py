@@ -182,8 +182,10 @@ class PackedLayerProp(_Packed, op_type="mxops_packed_layer"):
             raise ValueError(f"groups must divide channels and filters, got {self.groups}")
         self._check_windows()
         weights, data = self.weight_coding, self.data_coding
-        if (weights is None) != (data is None):
-            raise ValueError("weight_coding and data_coding must both be given, or both be None")
+        if data and not weights:
+            raise ValueError("float weights need float data, with data_coding=None")
+        if self.is_depthwise and not data:
+            raise ValueError("a depthwise layer with packed weights needs a data_coding")
         _check_form("data", self.data_form, data)
         _check_form("output", self.output_form, self.output_coding, only_codes=True)
         if self.padding_level and (data is None or self.padding_level not in data.levels):
@@ -266,8 +268,10 @@ class PackedLayerProp(_Packed, op_type="mxops_packed_layer"):
         pixels = math.prod(axis.input + 2 * axis.pad for axis in axes)
         if pixels * self.channels > MAX_SIZE:
             raise ValueError(f"{self.op_type}: with its padding, an image would be too large")
-        pixel = _round_up(channels, WORD_BYTES) + STAGING_OVERHEAD
-        staged = pixels * groups * (pixel if self.data_coding else 4 * channels)
+        element = 1 if self.data_coding else WORD_BYTES
+        overhead = STAGING_OVERHEAD if self.data_coding else 0
+        stored = _round_up(channels, WORD_BYTES) if self.weight_coding else channels
+        staged = pixels * groups * (stored * element + overhead)
         unpooled = rows.output * columns.output * self.filters if pooling else 0
         unpooled *= np.dtype(_dtype(self.output_form)).itemsize
         images = product(batch)

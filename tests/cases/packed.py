@@ -101,23 +101,23 @@ class Layer(PackedCase):
         self.op_type = f"mxops_packed{'_residual' * ('residual_form' in params)}_layer"
 
     @property
-    def is_exact(self):
+    def is_packed(self):
         return self.params["weight_coding"] is not None
 
     @property
     def is_depthwise(self):
         p = self.params
-        return self.is_exact and 1 < p["groups"] == p["channels"] == p["filters"]
+        return self.is_packed and 1 < p["groups"] == p["channels"] == p["filters"]
 
     @property
     def stored_channels(self):
         channels = self.params["channels"] // self.params["groups"]
-        return -(-channels // 4) * 4 if self.is_exact else channels
+        return -(-channels // 4) * 4 if self.is_packed else channels
 
     def draw(self, random):
         p = self.params
         length = self.stored_channels * math.prod(p["kernel"])
-        if self.is_exact:
+        if self.is_packed:
             size = p["filters"] * -(-length // 32) * 4 * p["weight_coding"][0]
             if self.is_depthwise:
                 size = -(-p["filters"] // 32) * math.prod(p["kernel"]) * 4 * p["weight_coding"][0]
@@ -138,10 +138,9 @@ class Layer(PackedCase):
         length = self.stored_channels * taps
         if p["kernel"] and p["data_form"] == FIRST:
             x = np.moveaxis(x, 1, -1)
-        if self.is_exact:
-            x = levels_of(
-                x if p["data_form"] == CODES else encode(x, p["data_coding"]), p["data_coding"]
-            )
+        if coding := p["data_coding"]:
+            x = levels_of(x if p["data_form"] == CODES else encode(x, coding), coding)
+        if self.is_packed:
             bits = p["weight_coding"][0]
             if self.is_depthwise:
                 rows = read_codes(stored, -(-filters // 32) * taps, 32, bits)
@@ -219,6 +218,7 @@ PRODUCTS = [
     ((2, "signed"), signed(2)),
     ((4, "odd"), unsigned(4)),
     ((8, "odd"), signed(8)),
+    ((5, "odd"), None),
     (None, None),
 ]
 """One pair of codings for each way in which the kernels multiply."""
@@ -236,9 +236,10 @@ def _geometries(w, x):
     yield Layer((1, 64, 9, 8), 34, w, x, (2, 3), stride=(2, 3), dilate=(3, 1), pad=(4, 0), groups=2)
     yield Layer((3, 21, 4, 4), 6, w, x, groups=3, data_form=codes, **to_codes)
     yield Layer((1, 5, 6, 7), 10, w, x, groups=5, data_form=LAST)
-    yield Layer((1, 2, 1, 1), 2, w, x, (1, 1), groups=2, data_form=LAST)
-    yield Layer((2, 70, 5, 19), 70, w, x, stride=(2, 1), dilate=(1, 2), groups=70, **to_codes)
-    yield Layer((1, 130, 4, 6), 130, w, x, (7, 5), groups=130, data_form=codes)
+    if x or not w:
+        yield Layer((1, 2, 1, 1), 2, w, x, (1, 1), groups=2, data_form=LAST)
+        yield Layer((2, 70, 5, 19), 70, w, x, stride=(2, 1), dilate=(1, 2), groups=70, **to_codes)
+        yield Layer((1, 130, 4, 6), 130, w, x, (7, 5), groups=130, data_form=codes)
     yield Layer(
         (2, 66, 7, 7), 8, w, x, (1, 1), stride=(2, 2), pad=(1, 0), groups=2, data_form=codes
     )
@@ -265,7 +266,9 @@ CASES = [
     *(Encode((2, 3, 21), coding=coding) for coding in (SIGN, unsigned(8), signed(3))),
     *(Weights((7, 3, 5, 11), coding) for coding in WEIGHT_CODINGS),
 ]
-EVERY_CODING = [Layer((1, 32, 3, 3), 5, w, x) for w in WEIGHT_CODINGS for x in DATA_CODINGS]
+EVERY_CODING = [
+    Layer((1, 32, 3, 3), 5, w, x) for w in WEIGHT_CODINGS for x in [*DATA_CODINGS, None]
+]
 AROUND_THE_VECTOR_WIDTH = [
     case
     for n in LENGTHS
