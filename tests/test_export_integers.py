@@ -107,7 +107,8 @@ def test_onnx_runtime_does_not_round_the_weights_of_a_float_layer(tmp_path):
     options = {"kernel": (1, 1), "num_filter": 8}
     levels = on_inputs(S.var("data"))
     low_bit = S.Convolution(levels, on_weights(S.var("a", shape=(8, 8, 1, 1)), 8), **options)
-    in_float = on_inputs(S.Convolution(levels, **options))
+    pooled = S.Pooling(levels, kernel=(3, 3), pad=(1, 1))
+    in_float = on_inputs(S.Convolution(pooled, **options))
     graph = low_bit + S.Convolution(
         in_float, on_weights(S.var("b", shape=(8, 8, 1, 1)), 8), **options
     )

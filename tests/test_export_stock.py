@@ -4,8 +4,8 @@ import itertools
 from random import Random
 
 from mxops.export import to_onnx
-from mxops.export.onnx_stock.borrowed import borrowed_operators
-from mxops.export.onnx_stock.site import CONVERTERS
+from mxops.export.onnx.stock.borrowed import borrowed_operators
+from mxops.export.onnx.stock.site import CONVERTERS
 
 import mxnet as mx
 import numpy as np

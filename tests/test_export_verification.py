@@ -7,7 +7,7 @@ from mxops import cli
 from mxops.export import builtin, to_onnx
 from mxops.export.model import Model
 from mxops.export.mxnet_export import MXNetExport
-from mxops.export.onnx_stock.site import CONVERTERS
+from mxops.export.onnx.stock.site import CONVERTERS
 from mxops.export.result import Codec
 from mxops.export.verification import verify
 

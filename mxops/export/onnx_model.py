@@ -9,10 +9,10 @@ from typing import Any
 
 from mxops.export import verification
 from mxops.export.files import write_together
-from mxops.export.integer_plan import plan_integers
 from mxops.export.labels import without_losses
 from mxops.export.model import Model
 from mxops.export.naming import with_unique_outputs
+from mxops.export.onnx.integer_plan import plan_integers
 from mxops.export.result import Export
 
 import mxnet as mx
@@ -43,7 +43,7 @@ def to_onnx(
 
 def export_onnx(model: Model) -> Export:
     _require_onnx()
-    from mxops.export.onnx_conversion import convert
+    from mxops.export.onnx.conversion import convert
 
     graph = without_losses(with_unique_outputs(model.graph), {*model.params, *model.input_shapes})
     return convert(*plan_integers(model.replace(graph)))

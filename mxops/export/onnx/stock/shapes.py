@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from mxops._core import UNKNOWN, literals
-from mxops.export.onnx_stock.site import Extent, Site, converts
+from mxops.export.onnx.stock.site import Extent, Site, converts
 
 KEEP, INFER, KEEP_REST, MERGE, SPLIT = 0, -1, -2, -3, -4
 """The special numbers in the shape of a Reshape."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 
-from mxops.export.onnx_stock.site import Site, converts
+from mxops.export.onnx.stock.site import Site, converts
 
 UNARY = {
     "_npx_relu": "Relu",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from mxops.export.onnx_stock.site import Site, converts
+from mxops.export.onnx.stock.site import Site, converts
 
 REDUCTIONS = {"sum": "ReduceSum", "mean": "ReduceMean", "prod": "ReduceProd"}
 REDUCTIONS |= {"max": "ReduceMax", "min": "ReduceMin", "_npi_mean": "ReduceMean"}

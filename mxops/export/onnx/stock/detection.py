@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
-from mxops.export.onnx_stock.borrowed import convert_with_mx_onnx
-from mxops.export.onnx_stock.site import END, Site, converts
+from mxops.export.onnx.stock.borrowed import convert_with_mx_onnx
+from mxops.export.onnx.stock.site import END, Site, converts
 
 import numpy as np
 

@@ -11,17 +11,17 @@ import math
 
 from mxops._core import UNKNOWN
 from mxops._core.dialects.onnx import OnnxDialect
-from mxops.export import onnx_integers as integers
 from mxops.export.graph import CUSTOM, VARIABLE, Entry, Node, operator_of
-from mxops.export.integer_plan import IntegerPlan
 from mxops.export.labels import LOSS_OUTPUTS, prediction_nodes
 from mxops.export.lowering import input_tensors
 from mxops.export.model import Model
 from mxops.export.naming import points_of
-from mxops.export.onnx_builder import Builder, assemble
-from mxops.export.onnx_export import Located, OnnxExport, declare
-from mxops.export.onnx_stock import convert_stock
-from mxops.export.onnx_stock.site import Site
+from mxops.export.onnx import integer_nodes as integers
+from mxops.export.onnx.builder import Builder, assemble
+from mxops.export.onnx.integer_plan import IntegerPlan
+from mxops.export.onnx.runtime import Located, OnnxExport, declare
+from mxops.export.onnx.stock import convert_stock
+from mxops.export.onnx.stock.site import Site
 from mxops.export.result import UNCHANGED, Codec
 from mxops.ops.pixel_shuffle import PixelShuffleProp, PixelUnshuffleProp
 

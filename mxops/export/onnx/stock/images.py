@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from mxops.export.onnx_stock.site import Site, converts
+from mxops.export.onnx.stock.site import Site, converts
 
 import numpy as np
 

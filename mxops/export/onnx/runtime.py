@@ -11,7 +11,7 @@ from typing import Any
 from mxops._core import Array, Shape
 from mxops.export.inference import Value
 from mxops.export.naming import Point
-from mxops.export.onnx_builder import assemble, onnx_type
+from mxops.export.onnx.builder import assemble, onnx_type
 from mxops.export.result import Codec, Runner
 
 from onnx import ModelProto, NodeProto, helper

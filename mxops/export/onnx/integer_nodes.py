@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from mxops._core import Array
-from mxops.export.integer_plan import IntegerWeights
 from mxops.export.low_bit import MAX_BITS, Levels
-from mxops.export.onnx_builder import Builder
-from mxops.export.onnx_stock import convert_stock
-from mxops.export.onnx_stock.layers import as_rows
-from mxops.export.onnx_stock.site import Site
+from mxops.export.onnx.builder import Builder
+from mxops.export.onnx.integer_weights import IntegerWeights
+from mxops.export.onnx.stock import convert_stock
+from mxops.export.onnx.stock.layers import as_rows
+from mxops.export.onnx.stock.site import Site
 
 import numpy as np
 

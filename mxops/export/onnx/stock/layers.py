@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from mxops._core import UNKNOWN
-from mxops.export.onnx_stock.site import Site, converts
+from mxops.export.onnx.stock.site import Site, converts
 
 
 def _window(site: Site) -> dict[str, object]:

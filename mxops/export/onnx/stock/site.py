@@ -10,7 +10,7 @@ from mxops._core import UNKNOWN, Shape
 from mxops.export.attributes import attributes_of
 from mxops.export.graph import Node
 from mxops.export.inference import Value
-from mxops.export.onnx_builder import Builder
+from mxops.export.onnx.builder import Builder
 
 Extent = Union[int, str]
 """A number, or the name of an int64 tensor of shape (1,)."""

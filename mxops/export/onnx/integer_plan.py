@@ -20,36 +20,16 @@ from mxops.export.low_bit import (
     find_layers,
     find_quantizers,
     keeps_levels,
+    origin_of_levels,
 )
 from mxops.export.model import Model
+from mxops.export.onnx.integer_weights import IntegerWeights
 from mxops.export.running import as_ndarray
 
 import numpy as np
 
-INT8 = np.iinfo(np.int8)
-SAFE_CODE = 64
-"""Two products of such a weight with a byte fit the 16 bits in which AVX2 adds them."""
-LARGEST_BIAS = 2**30
-"""In units of the integer sum, which has 32 bits."""
 BIAS_PRECISION = 0.01
 """An integer convolution rounds its bias. This is the most, in steps of the quantizer after it."""
-
-
-@dataclass(frozen=True)
-class IntegerWeights:
-    """``weights = scale * (codes - zero)``"""
-
-    codes: Array
-    """int8 with a zero of 0, if they fit. Else uint8."""
-    scale: Array
-    """One for each slice of axis 0."""
-    zero: float = 0
-
-    def along_filters(self, vector: Array) -> Array:
-        return vector.reshape((-1,) + (1,) * (self.codes.ndim - 1))
-
-    def values(self) -> Array:
-        return np.asarray(self.along_filters(self.scale) * (self.codes.astype(float) - self.zero))
 
 
 @dataclass
@@ -85,13 +65,7 @@ class _Planner:
 
     def run(self) -> tuple[Model, IntegerPlan]:
         nodes = self.graph.nodes
-        for layer in self.layers:
-            is_float32 = self.model.values[layer.index, 0].dtype == "float32"
-            if layer.input and layer.input.levels.zero % 1 == 0 and is_float32:
-                self.quantizers[layer.input.index] = layer.input.levels
-                self.plan.quantizers[nodes[layer.input.index]["name"]] = layer.input.levels
-                self.plan.carriers.update(nodes[index]["name"] for index in layer.between)
-
+        self._plan_quantizers()
         biases = {layer.index: nodes[layer.index]["inputs"][2:] for layer in self.layers}
         entries = [e for found in biases.values() for e in found if e[0] in self.constant]
         known = dict(zip(entries, constant_values(self.graph, self.params, entries)))
@@ -118,6 +92,17 @@ class _Planner:
         self._shield(graph, params)
         return self.model.replace(graph, params), self.plan
 
+    def _plan_quantizers(self) -> None:
+        for layer in self.layers:
+            is_float32 = self.model.values[layer.index, 0].dtype == "float32"
+            if layer.input and layer.input.levels.zero % 1 == 0 and is_float32:
+                self.quantizers[layer.input.index] = layer.input.levels
+        for index, node in enumerate(self.graph.nodes):
+            if index in self.quantizers:
+                self.plan.quantizers[node["name"]] = self.quantizers[index]
+            elif origin_of_levels(self.graph, (index, 0))[0] in self.quantizers:
+                self.plan.carriers.add(node["name"])
+
     def _plan_other_weights(self) -> dict[int, Node]:
         """Variables in place of the quantizers that feed no layer, such as an embedding's."""
         loose = self.constant.intersection(self.graph.custom_nodes())
@@ -130,7 +115,9 @@ class _Planner:
             if is_read and values.ndim and np.isfinite(values).all():
                 name = self.names.new(f"{self.graph.nodes[quantizer.index]['name']}_weight")
                 codes = quantizer.levels.encode(values)
-                self.plan.weights[name] = _as_integers(quantizer.levels, codes, np.ones(len(codes)))
+                self.plan.weights[name] = IntegerWeights.of(
+                    quantizer.levels, codes, np.ones(len(codes))
+                )
                 self.params[name] = as_ndarray(values)
                 variables[quantizer.index] = make_variable(name, values)
         return variables
@@ -152,7 +139,7 @@ class _Planner:
             bias = bias * gain + affine[1]
         name = self.graph.nodes[last]["name"]
 
-        weights = _as_integers(layer.weight.levels, layer.codes, gain)
+        weights = IntegerWeights.of(layer.weight.levels, layer.codes, gain)
         if layer.input and layer.input.index in self.quantizers and weights.codes.dtype == np.int8:
             if op == "FullyConnected":
                 self.plan.kernels.add(name)
@@ -176,18 +163,13 @@ class _Planner:
         chain = self._chain_to_quantizer(last)
         if not chain or not np.isfinite(bias).all():
             return weights
-        # The finest scale for the bias: codes stretched, short of overflowing the sum.
-        stretch = max(SAFE_CODE // max(np.abs(weights.codes.astype(int)).max(), 1), 1)
-        least = np.maximum(np.abs(bias) / (LARGEST_BIAS * input_scale), 1e-30)
-        fine = weights.scale / stretch
-        scale = np.where(np.abs(fine) < least, least, fine)
-        codes = np.rint(weights.values() / weights.along_filters(scale)).astype(np.int8)
-        slack = float(np.abs(scale * (bias != 0)).max()) * input_scale / 2
+        refined = weights.refined_for(bias / input_scale)
+        slack = float(np.abs(refined.scale * (bias != 0)).max()) * input_scale / 2
         if slack > BIAS_PRECISION * self.quantizers[chain[-1]].scale:
             return weights
         self.plan.kernels.add(self.graph.nodes[last]["name"])
         self.plan.slack.update((self.graph.nodes[index]["name"], slack) for index in chain)
-        return IntegerWeights(codes, scale)
+        return refined
 
     def _sole_reader(self, index: int) -> int | None:
         readers = self.readers[index, 0]
@@ -224,15 +206,3 @@ class _Planner:
             ):
                 leads_to_quantizer.update(sources)
         self.plan.shielded -= self.plan.kernels
-
-
-def _as_integers(levels: Levels, unsigned: Array, gain: Array) -> IntegerWeights:
-    factor = 2 if levels.zero % 1 else 1
-    codes = (unsigned - float(levels.zero)) * factor
-    weights = IntegerWeights(unsigned, levels.scale * gain, levels.zero)
-    if codes.min() < INT8.min or codes.max() > INT8.max:
-        return weights
-    # Some runtimes want positive scales. A filter that holds -128 cannot change its sign.
-    signs = np.where((gain < 0) & (codes.reshape(len(codes), -1).min(1) > INT8.min), -1, 1)
-    codes *= weights.along_filters(signs)
-    return IntegerWeights(codes.astype(np.int8), weights.scale * signs / factor)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from mxops.export.onnx_stock.site import Site, converts
+from mxops.export.onnx.stock.site import Site, converts
 
 CELLS = {
     "lstm": ("LSTM", (0, 3, 1, 2)),

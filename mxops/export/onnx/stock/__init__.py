@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from mxops.export.onnx_stock import (  # noqa: F401  (They register their converters.)
+from mxops.export.onnx.stock import (  # noqa: F401  (They register their converters.)
     arithmetic,
     detection,
     images,
@@ -14,8 +14,8 @@ from mxops.export.onnx_stock import (  # noqa: F401  (They register their conver
     resizing,
     shapes,
 )
-from mxops.export.onnx_stock.borrowed import convert_with_mx_onnx
-from mxops.export.onnx_stock.site import CONVERTERS, Site
+from mxops.export.onnx.stock.borrowed import convert_with_mx_onnx
+from mxops.export.onnx.stock.site import CONVERTERS, Site
 
 
 def convert_stock(site: Site) -> list[str]:

@@ -10,8 +10,8 @@ import warnings
 from typing import Any, NamedTuple
 
 from mxops.export.attributes import canonical
-from mxops.export.onnx_builder import OPSET
-from mxops.export.onnx_stock.site import Site
+from mxops.export.onnx.builder import OPSET
+from mxops.export.onnx.stock.site import Site
 
 import numpy as np
 from mxnet.onnx.mx2onnx._export_onnx import MXNetGraph

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 
-from mxops.export.onnx_stock.site import END, Extent, Site, converts
+from mxops.export.onnx.stock.site import END, Extent, Site, converts
 
 
 @converts("slice", "reverse")

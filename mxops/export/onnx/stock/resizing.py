@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 
-from mxops.export.onnx_stock.site import Extent, Site, converts
+from mxops.export.onnx.stock.site import Extent, Site, converts
 
 
 @converts("UpSampling")

@@ -1,0 +1,1 @@
+"""The parts of the ONNX target. Only `integer_plan` and `integer_weights` work without onnx."""
