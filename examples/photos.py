@@ -62,8 +62,11 @@ def _to_eight_bits(photo: Image.Image, tags: dict[int, Any]) -> Image.Image:
     return Image.fromarray(np.rint(values * 255 / white).astype(np.uint8))
 
 
-def read_folder(folder: Path, least_size: int) -> list[Image.Image]:
-    """All images in and below `folder`. Each file that is of no use gets a line on stderr."""
+def read_folder(folder: Path, least_size: int, enough: int | None = None) -> list[Image.Image]:
+    """All images in and below `folder`. Each file that is of no use gets a line on stderr.
+
+    To save memory, a large one is shrunk as far as leaves its shorter side `enough` pixels.
+    """
     if not folder.is_dir():
         raise PhotoError(f"{folder}: no such folder")
     photos = []
@@ -72,9 +75,9 @@ def read_folder(folder: Path, least_size: int) -> list[Image.Image]:
             photo = read_photo(path)
             if min(photo.size) < least_size:
                 raise PhotoError(f"{path}: smaller than {least_size}x{least_size} pixels")
-            photos.append(photo)
+            photos.append(photo.reduce(max(1, min(photo.size) // enough)) if enough else photo)
         except PhotoError as error:
             print(f"Skipping {error}", file=sys.stderr)
     if not photos:
-        raise PhotoError(f"{folder}: there are no images to train on")
+        raise PhotoError(f"{folder}: there are no images to use")
     return photos

@@ -86,7 +86,11 @@ def classes(net: gluon.Block, images: npt.NDArray[np.float32]) -> npt.NDArray[An
 
 
 def run(args: argparse.Namespace) -> None:
-    photos = read_folder(args.photos, 32) if args.photos else [bundled(name) for name in PHOTOS]
+    photos = (
+        read_folder(args.photos, 32, 2 * SIZE)
+        if args.photos
+        else [bundled(name) for name in PHOTOS]
+    )
     args.out.mkdir(parents=True, exist_ok=True)
     net = load_resnet(args.weights or Path(hf_hub_download(REPOSITORY, "model.safetensors")))
     crops = random_crops(photos, args.calibrate + args.test, np.random.default_rng(args.seed))

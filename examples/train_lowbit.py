@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import mxops
-from mxops.nn import QActivation, QConv2D, QDense, quantize
+from mxops.nn import LearnedQuantizer, QActivation, QConv2D, QDense, quantize
 
 import mxnet as mx
 import numpy as np
@@ -36,20 +36,30 @@ class WaitingTrainer(gluon.Trainer):
         mx.nd.waitall()
 
 
-def network(classes: int, weight_bits: int, act_bits: int, grad_bits: int) -> nn.HybridSequential:
+def network(
+    classes: int, weight_bits: int, act_bits: int, grad_bits: int, learned_steps: bool = False
+) -> nn.HybridSequential:
     def activation() -> gluon.HybridBlock:
-        return nn.Activation("relu") if act_bits == 32 else QActivation(act_bits)
+        return nn.Activation("relu") if learned_steps or act_bits == 32 else QActivation(act_bits)
 
-    low_bit: dict[str, Any] = {
-        "weight_bits": weight_bits,
-        "grad_bits": grad_bits,
-        "use_bias": False,
-    }
+    def low_bit() -> dict[str, Any]:
+        options: dict[str, Any] = {
+            "weight_bits": weight_bits,
+            "grad_bits": grad_bits,
+            "use_bias": False,
+        }
+        if learned_steps and weight_bits != 32:
+            del options["weight_bits"]
+            options["weight_quantizer"] = LearnedQuantizer(weight_bits, signed=True, axis=0)
+        if learned_steps and act_bits != 32:
+            options["input_quantizer"] = LearnedQuantizer(act_bits)
+        return options
+
     net = nn.HybridSequential(prefix="net_")
     with net.name_scope():
         net.add(nn.Conv2D(16, 5), nn.MaxPool2D(), nn.BatchNorm(), activation())
-        net.add(QConv2D(32, 5, **low_bit), nn.MaxPool2D(), nn.BatchNorm(), activation())
-        net.add(QDense(256, **low_bit), nn.BatchNorm(), activation())
+        net.add(QConv2D(32, 5, **low_bit()), nn.MaxPool2D(), nn.BatchNorm(), activation())
+        net.add(QDense(256, **low_bit()), nn.BatchNorm(), activation())
         net.add(nn.Dense(classes))
     return net
 
@@ -66,7 +76,7 @@ def starting_net(
     """With random weights, or with those of a float run and calibrated steps."""
     weight_bits, act_bits = (32, 32) if args.quantize else (args.weight_bits, args.act_bits)
     mx.random.seed(args.seed)
-    net = network(task["classes"], weight_bits, act_bits, args.grad_bits)
+    net = network(task["classes"], weight_bits, act_bits, args.grad_bits, args.learned_steps)
     net.initialize(mx.init.Xavier(), devices)
     net.hybridize(static_alloc=True)
     net(mx.nd.array(train.images[:1], devices[0]))  # Settles the shapes.
@@ -140,6 +150,7 @@ def run(args: argparse.Namespace) -> None:
         **{name: getattr(args, name) for name in ("weight_bits", "act_bits", "grad_bits")},
         **task,
         "steps per epoch": steps,
+        "--learned-steps": args.learned_steps or None,
         "--quantize": args.quantize and str(args.quantize.resolve()),
     }
     path = out / CHECKPOINT
@@ -197,11 +208,13 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
     add = parser.add_argument
     add("--data", type=Path, metavar="DIR", help="MNIST-format IDX files; default: built-in digits")
     add_bits(parser, weight=2, act=2, grad=32)
-    add(
+    method = parser.add_mutually_exclusive_group().add_argument
+    method("--learned-steps", action="store_true", help="in place of DoReFa's fixed levels")
+    method(
         "--quantize",
         type=Path,
         metavar="DIR",
-        help="start from the float run in DIR, with learned steps; default: DoReFa, from nothing",
+        help="start from the float run in DIR, with calibrated learned steps",
     )
     add("--epochs", type=count, help="default: 2, or 15 on the digits; half with --quantize")
     add("--batch-size", type=positive, default=100, help="per worker")

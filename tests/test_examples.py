@@ -68,12 +68,14 @@ def test_the_upscaler_beats_bicubic_and_keeps_its_psnr_when_exported(tmp_path):
     with Image.open(tmp_path / "side_by_side.png") as picture:
         assert picture.width > 2 * picture.height
 
-    deploy(tmp_path / "upscaler", "--input", "data:1,1,32,32", "--dynamic-axes", "data:2,3")
-    for photo in ("chelsea", "coins", "page"):  # Of three sizes.
-        small, large = sr.small_and_large(sr.bundled(photo))
-        outputs = deployed_outputs(tmp_path / "upscaler", small[None, None])
-        original, *others = (sr.psnr(y[0, 0], large) for y in outputs)
-        assert others == pytest.approx([original] * 2, abs=0.01)
+    # The photos are of three sizes.
+    for name, photos in (("upscaler", ("chelsea", "coins", "page")), ("upscaler_w4a4", ("coins",))):
+        deploy(tmp_path / name, "--input", "data:1,1,32,32", "--dynamic-axes", "data:2,3")
+        for photo in photos:
+            small, large = sr.small_and_large(sr.bundled(photo))
+            outputs = deployed_outputs(tmp_path / name, small[None, None])
+            original, *others = (sr.psnr(y[0, 0], large) for y in outputs)
+            assert others == pytest.approx([original] * 2, abs=0.01)
 
 
 def test_tiles_join_without_seams(monkeypatch):

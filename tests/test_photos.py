@@ -95,8 +95,14 @@ def test_a_folder_with_strays(tmp_path, capsys):
     assert "thin.png: smaller than 40x40" in thin
 
 
+def test_large_photos_are_shrunk_on_request(tmp_path):
+    Image.new("L", (400, 330)).save(tmp_path / "large.png")
+    Image.new("L", (60, 50)).save(tmp_path / "small.png")
+    assert [photo.size for photo in read_folder(tmp_path, 40, 100)] == [(134, 110), (60, 50)]
+
+
 def test_nothing_to_read(tmp_path):
-    with pytest.raises(PhotoError, match="no images to train on"):
+    with pytest.raises(PhotoError, match="no images to use"):
         read_folder(tmp_path, 40)
     with pytest.raises(PhotoError, match="missing: no such folder"):
         read_folder(tmp_path / "missing", 40)

@@ -153,7 +153,11 @@ def test_quantizing_a_float_run(tmp_path, capsys):
     assert "--out would replace the float run" in capsys.readouterr().err
 
 
-def test_training_through_inline(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("options", "quantizer", "count"),
+    [((), "mxops_quantize_weight", 2), (("--learned-steps",), "mxops_fake_quantize", 4)],
+)
+def test_training_through_inline(options, quantizer, count, tmp_path, monkeypatch):
     trained, train_epoch = [], train_lowbit.train_epoch
 
     def note_the_graph(net, *rest):
@@ -161,13 +165,15 @@ def test_training_through_inline(tmp_path, monkeypatch):
         return train_epoch(net, *rest)
 
     monkeypatch.setattr(train_lowbit, "train_epoch", note_the_graph)
-    train(tmp_path, "--inline", "--epochs", 3)
+    train(tmp_path, "--inline", "--epochs", 3, *options)
     assert not any(name.startswith("mxops") for name in trained[0])
     files = [str(tmp_path / f"model-{end}") for end in ("symbol.json", "0000.params")]
     exported = mx.gluon.SymbolBlock.imports(files[0], "data", files[1])
-    assert operators(exported)["mxops_quantize_weight"] == 2
+    assert operators(exported)[quantizer] == count
     assert train_lowbit.accuracy(exported, image_sets.digits()[1], mx.cpu()) > 85
 
+
+def test_gpus_train_through_inline(monkeypatch):
     monkeypatch.setattr(mx.context, "num_gpus", lambda: 1)
     assert train_lowbit.parse_arguments(["--gpus", "0"]).inline
     assert not train_lowbit.parse_arguments([]).inline

@@ -97,6 +97,7 @@ def _order_of_use(net: gluon.Block) -> list[gluon.Block] | None:
 def _skipped(net: gluon.Block, skip: list[str]) -> dict[gluon.Block, str]:
     calls = _order_of_use(net)
     order = calls or [block for _, block in walk(net)]
+    how = "" if calls else " in the order of registration; the order of use is unknown"
     places = [place for place, block in enumerate(order) if isinstance(block, WEIGHTED)]
     reasons: dict[gluon.Block, str] = {}
     for entry in skip:
@@ -106,11 +107,6 @@ def _skipped(net: gluon.Block, skip: list[str]) -> dict[gluon.Block, str]:
             for place in places[-1:]:
                 for block in order[place:]:
                     when = "also after" if block in order[:place] else "after"
-                    how = (
-                        ""
-                        if calls
-                        else " in the order of registration; the order of use is unknown"
-                    )
                     reasons[block] = f"{when} the last layer{how}"
                 reasons[order[place]] = reports.LAST_LAYER
         elif named := blocks_named(net, entry):

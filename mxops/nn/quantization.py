@@ -6,12 +6,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from mxops._core import Array
 from mxops.export.graph import Names
 from mxops.nn import reports
 from mxops.nn.batches import batches_of, inputs_of
 from mxops.nn.learned import LearnedQuantizer
 from mxops.nn.sites import Site, find_sites, install_quantizers, watching
-from mxops.nn.steps import Array, Histogram, fit
+from mxops.nn.steps import Histogram, fit
 from mxops.nn.trees import blocks_named, clear_compiled_graphs, copy_model
 from mxops.ops.quantize import FULL_PRECISION, QuantizeWeightProp
 

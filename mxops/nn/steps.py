@@ -5,12 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from mxops._core import Array
 from mxops.ops.fake_quantize import FakeQuantizeProp, fake_quantize
 
 import numpy as np
-import numpy.typing as npt
-
-Array = npt.NDArray[Any]
 
 BINS = 2**16
 POINTS_PER_BIN = 16
