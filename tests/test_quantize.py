@@ -4,6 +4,7 @@ import re
 import tracemalloc
 
 from mxops.nn import LearnedQuantizer, QConv2D, QDense, quantize, summary
+from mxops.nn.sites import find_sites
 
 import mxnet as mx
 import numpy as np
@@ -85,6 +86,26 @@ def test_steps_have_the_least_squared_error(name, bits):
     for x, step, signed in fits:
         others = np.abs(x).max() / 2**bits * np.geomspace(1e-3, 4, 200)
         assert error(x, step, signed) <= 1.05 * min(error(x, each, signed) for each in others)
+
+
+@pytest.mark.parametrize("is_dense", [True, False])
+def test_a_tie_goes_to_the_better_output(is_dense, stored):
+    # With few weights to a filter, one lucky step would stand out, and none would tie with it.
+    layer = nn.Dense(64) if is_dense else nn.Conv1D(64, 9, groups=2)
+    random = np.random.default_rng(0)
+    noise, means = (mx.nd.array(random.normal(size=size)) for size in ((20, 256, 9), (1, 256, 1)))
+    x = noise + 10 * means
+    net = stored(ready(layer, x), x)
+    informed, blind = (quantize(net, data, 8, 32, skip=()) for data in (x, noise))
+    assert distance(informed(x), net(x)) < 0.8 * distance(blind(x), net(x))
+
+
+def test_channels_last():
+    """MXNet runs this layout on a GPU only."""
+    (site,) = find_sites(nn.Conv2D(2, 1, layout="NHWC", in_channels=3))
+    x = X.asnumpy()
+    found = site.by_channel(x.transpose(0, 2, 3, 1), is_input=True)
+    np.testing.assert_array_equal(found, x.reshape(6, 3, 64))
 
 
 def test_the_report_and_the_values(stored, capsys):

@@ -12,7 +12,7 @@ from mxops.nn import reports
 from mxops.nn.batches import batches_of, inputs_of
 from mxops.nn.learned import LearnedQuantizer
 from mxops.nn.sites import Site, find_sites, install_quantizers, watching
-from mxops.nn.steps import Histogram, fit
+from mxops.nn.steps import ChannelMoments, Histogram, fit_input, fit_weights
 from mxops.nn.trees import blocks_named, clear_compiled_graphs, copy_model
 from mxops.ops.quantize import FULL_PRECISION, QuantizeWeightProp
 
@@ -64,7 +64,7 @@ def quantize(
     names = Names(())  # Layers may have the same name, but parameters may not.
     for site in tqdm(widths, "Choosing steps", unit="layer", leave=False, disable=not verbose):
         name = names.new(site.name)
-        weights = _calibrate_weights(site, widths[site][0], f"{name}_w_")
+        weights = _calibrate_weights(site, widths[site][0], f"{name}_w_", seen.channels[site])
         inputs = _calibrate_input(site, widths[site][1], f"{name}_x_", seen.inputs[site])
         table.append((site.name, *weights, *inputs))
     install_quantizers(sites)
@@ -106,6 +106,7 @@ def _sites_named(net: gluon.Block, sites: list[Site], name: str, argument: str) 
 class _Observations:
     inputs: dict[Site, Histogram] = field(default_factory=dict)
     """Of each layer that ran, in that order."""
+    channels: dict[Site, ChannelMoments] = field(default_factory=dict)
     ends: dict[str, Site] = field(default_factory=dict)
     batches: int = 0
     last_batch: list[Any] = field(default_factory=list)
@@ -123,6 +124,10 @@ class _Observations:
                 "in that batch, or comes from a layer before"
             )
         self.inputs.setdefault(site, Histogram()).add(values)
+        if not site.obstacle:
+            self.channels.setdefault(site, ChannelMoments()).add(
+                site.by_channel(values, is_input=True)
+            )
 
 
 def _observe(net: gluon.Block, sites: list[Site], data: Any, verbose: bool) -> _Observations:
@@ -168,14 +173,14 @@ def _choose(
 # These two give the site a quantizer, and return its cells of the report.
 
 
-def _calibrate_weights(site: Site, bits: int, prefix: str) -> tuple[str, str]:
+def _calibrate_weights(site: Site, bits: int, prefix: str, seen: ChannelMoments) -> tuple[str, str]:
     if bits == FULL_PRECISION:
         return "float", ""
     assert site.weight is not None
     weights = site.weight.list_data()[0].asnumpy()
     if not np.isfinite(weights).all():
         raise ValueError(f"the weights of {site.name} hold NaN or infinity")
-    best = fit(weights.reshape(len(weights), -1), bits, signed=True)
+    best = fit_weights(site.by_channel(weights, is_input=False), bits, seen)
     steps, is_zero = best.steps, best.steps == 0
     # Any step keeps a filter of zeros, so take one that it can train with. One bit has no zero.
     typical = np.median(steps[~is_zero]) if steps.any() else 2.0**-bits
@@ -190,9 +195,8 @@ def _calibrate_input(site: Site, bits: int, prefix: str, seen: Histogram) -> tup
         return "float", ""
     if seen.least == seen.most == 0:
         return "float", "only zeros seen"
-    points, counts = seen.sample()
     signed = bool(seen.least < 0)
-    best = fit(points[None], bits, signed, counts)
+    best = fit_input(seen, bits, signed)
     site.input_quantizer = LearnedQuantizer(bits, signed, prefix=prefix)
     _start(site.input_quantizer, site.weight, best.steps)
     return site.input_quantizer.levels, f"{best.error:.2%}"

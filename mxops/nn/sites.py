@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from mxops._core import Array
 from mxops.export.graph import VARIABLE, Entry, Graph, Node
 from mxops.nn import graphs
 from mxops.nn.layers import COUNTERPARTS, QuantizedLayer
@@ -15,6 +16,7 @@ from mxops.nn.learned import LearnedQuantizer
 from mxops.nn.trees import WEIGHTED, has_weights, on_arrays, predicting_block_by_block, walk
 
 import mxnet as mx
+import numpy as np
 from mxnet import gluon
 
 HAS_QUANTIZERS = "no change, as it has quantizers of its own"
@@ -32,8 +34,17 @@ class Site:
     weight: gluon.Parameter | None = None
     nodes: list[int] = field(default_factory=list)
     """In a `SymbolBlock`, a dense or convolution layer has a node for each of its calls."""
+    channels_last: bool = False
     weight_quantizer: LearnedQuantizer | None = None
     input_quantizer: LearnedQuantizer | None = None
+
+    def by_channel(self, array: Array, is_input: bool) -> Array:
+        """The layer's input or its weights in three axes, with the input channels in the middle."""
+        assert self.weight is not None
+        if is_input and len(self.weight.shape) == 2:
+            return array.reshape(-1, self.weight.shape[1], 1)
+        array = np.moveaxis(array, -1, 1) if self.channels_last else array
+        return array.reshape(*array.shape[:2], -1)
 
 
 def find_sites(net: gluon.Block) -> list[Site]:
@@ -44,6 +55,8 @@ def find_sites(net: gluon.Block) -> list[Site]:
         elif isinstance(block, WEIGHTED) or has_weights(block.params.values()):
             weight = block.weight if isinstance(block, WEIGHTED) else None
             sites.append(Site(block.name or path, block, _obstacle(block), weight))
+            if isinstance(block, gluon.nn.conv_layers._Conv):
+                sites[-1].channels_last = block._kwargs["layout"].endswith("C")
     return sites
 
 
@@ -82,6 +95,7 @@ def _node_sites(block: gluon.SymbolBlock) -> list[Site]:
                 obstacle = ""
             site = sites.setdefault((name, variable), Site(name, block, obstacle, weight))
             site.nodes.append(index)
+            site.channels_last = node["attrs"].get("layout", "").endswith("C")
         elif node["op"] == "RNN" or has_weights(used):
             sites[name, None] = Site(name, block, obstacle)
     return list(sites.values())
