@@ -22,7 +22,7 @@ HEADINGS = ("Layer", "Output", "Parameters", "Bits", "Values", "MACs", "Bytes*",
 FOOTNOTE = (
     "Values: distinct weights in use. MACs: multiply-accumulates per sample, in dense and "
     "convolution layers.\n"
-    "* An estimate, for weights packed at their bit width. Checkpoints hold them in float."
+    "* An estimate, for weights packed at their bit width. Only a packed checkpoint holds them so."
 )
 
 
