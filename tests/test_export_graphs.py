@@ -286,6 +286,15 @@ def test_a_variable_that_only_a_loss_reads_is_a_label(graph, target, tmp_path):
         assert S.load(str(tmp_path / "out")).list_arguments() == graph.list_arguments()
 
 
+def test_a_graph_whose_only_output_is_a_loss(tmp_path, capsys):
+    graph, params = S.MakeLoss(S.square(SCORES - TRUTH)), random_parameters(SCORES, data=SHAPE)
+    argv = command(tmp_path, graph, params=params)
+    assert cli.main([*argv, "--to", "builtin"]) == 0
+    assert cli.main([*argv, "--to", "onnx"]) == 1
+    assert "'truth': an output needs it" in capsys.readouterr().err
+    assert cli.main([*argv, "--to", "onnx", "--input", "truth:2,3"]) == 0
+
+
 def test_the_command_folds_into_a_checkpoint_and_logs_nothing(tmp_path):
     weight = mxops.quantize_weight(S.var("weight", shape=(4, 4, 3, 3)), 2)
     graph = mxops.pixel_shuffle(S.BatchNorm(convolution(DATA, weight=weight)), 2)

@@ -1,12 +1,14 @@
 """The verifier refuses what is wrong, by name, and passes what differs only at thresholds."""
 
 import re
+from dataclasses import replace
 
 import mxops
 from mxops import cli
-from mxops.export import builtin, to_onnx
+from mxops.export import builtin, to_onnx, trials
 from mxops.export.model import Model
 from mxops.export.mxnet_export import MXNetExport
+from mxops.export.onnx import integer_nodes
 from mxops.export.onnx.stock.site import CONVERTERS
 from mxops.export.result import Codec
 from mxops.export.verification import verify
@@ -75,6 +77,29 @@ def test_another_size_is_tried_on_each_free_axis(axis, free, tmp_path, monkeypat
     graph = S.mean(DATA, axis=axis, name="average")
     with pytest.raises(ValueError, match="node 'average'"):
         to_onnx(graph, {}, {"data": SHAPE}, tmp_path / "model.onnx", dynamic_axes=free)
+
+
+def test_a_large_input_is_verified_at_a_smaller_size(tmp_path, monkeypatch):
+    monkeypatch.setattr(trials, "MAX_ELEMENTS", 1000)
+    plant_slope(monkeypatch, 0.1)
+    graph, shapes = S.LeakyReLU(DATA), {"data": (64, 3, 1024, 2048)}
+    with pytest.raises(ValueError, match=re.escape("inputs {'data': (1, 3, 8, 16)}")):
+        to_onnx(graph, {}, shapes, tmp_path / "model.onnx", dynamic_axes={"data": (2, 3)})
+
+
+@pytest.mark.parametrize(
+    ("name", "fault", "culprit"),
+    [
+        ("integer_convolution", lambda site, x, w, bias: (site, x, w, bias + 0.01), "a_norm"),
+        ("quantize", lambda b, x, levels: (b, x, replace(levels, bits=3)), "a_input"),
+    ],
+    ids=["bias", "range"],
+)
+def test_a_wrong_integer_form_is_refused(name, fault, culprit, tmp_path, monkeypatch, capsys):
+    right = getattr(integer_nodes, name)
+    monkeypatch.setattr(integer_nodes, name, lambda *arguments: right(*fault(*arguments)))
+    assert export(low_bit_layer(low_bit_layer(DATA, "a"), "b"), tmp_path, "--to", "onnx") == 1
+    assert f"node {culprit!r}" in capsys.readouterr().err
 
 
 def test_a_fault_behind_a_logarithm_is_found(tmp_path, monkeypatch):

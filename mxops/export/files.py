@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import errno
 import importlib
 import json
 import os
 import secrets
 import shutil
+import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -59,9 +61,14 @@ def write_together(contents: Mapping[Path, bytes]) -> None:
 
 def serialize_parameters(arrays: Mapping[str, Any]) -> bytes:
     """MXNet saves only to a path, and would not notice a full disk there."""
-    with os.fdopen(os.memfd_create("parameters"), "rb") as file:
-        mx.nd.save(f"/proc/self/fd/{file.fileno()}", dict(arrays))
-        return file.read()
+    with tempfile.NamedTemporaryFile() as file:
+        mx.nd.save(file.name, dict(arrays))
+        content = file.read()
+    try:
+        mx.nd.load_frombuffer(content)
+    except mx.MXNetError:
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), file.name) from None
+    return content
 
 
 def saved_in_numpy_mode(parameters: Path) -> bool:

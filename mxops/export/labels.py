@@ -14,7 +14,7 @@ LOSS_OUTPUTS = (
     "SoftmaxOutput",
 )
 """They pass on a prediction. Their second input matters to the gradient alone."""
-LOSSES = ("MakeLoss", "make_loss")
+LOSSES = ("CTCLoss", "MakeLoss", "make_loss", "softmax_cross_entropy")
 
 
 def with_unused_labels(graph: Graph) -> Graph:
@@ -43,8 +43,14 @@ def find_labels(graph: Graph) -> set[str]:
     return {name for name, (index, _) in graph.variables().items() if index not in needed}
 
 
+def passes_for_label(graph: Graph, name: str, has_batch_axis: bool) -> bool:
+    """For a variable that nobody supplied, and that the outputs do depend on."""
+    has_only_losses = all(graph.nodes[index]["op"] in LOSSES for index, _ in graph.heads)
+    return name.endswith("label") or (has_only_losses and has_batch_axis)
+
+
 def without_losses(graph: Graph, supplied: Container[str]) -> Graph:
-    """Drops the outputs that are losses, and need a variable that is not `supplied`."""
+    """Drops the losses that need a variable that is not `supplied`, unless all do."""
 
     def can_stay(head: Entry) -> bool:
         if graph.nodes[head[0]]["op"] not in LOSSES:

@@ -11,7 +11,7 @@ from mxops._core import UNKNOWN, Shape
 from mxops.export import sizes
 from mxops.export.graph import Entry, Graph
 from mxops.export.inference import Value, infer, variable_shapes
-from mxops.export.labels import find_labels
+from mxops.export.labels import find_labels, passes_for_label
 from mxops.export.naming import with_unique_names
 from mxops.export.running import as_ndarray
 
@@ -67,7 +67,9 @@ class Model:
         values = model.values
         for name, entry in variables.items():
             if name not in labels and not model.supplies(name):
-                raise MissingParameterError(name, UNKNOWN in values[entry].shape)
+                has_batch_axis = UNKNOWN in values[entry].shape
+                if not passes_for_label(graph, name, has_batch_axis):
+                    raise MissingParameterError(name, has_batch_axis)
         return model
 
     @functools.cached_property

@@ -111,7 +111,7 @@ def at_other_extents(probe: Probe, given: Shapes, axes: Axes) -> list[Outcome]:
     """Raises ValueError, with MXNet's word on the node, if the axes cannot change."""
     # Some nets take only multiples of a stride, and some only one more than those.
     growths = (lambda n: 2 * n, lambda n: max(2 * n - 1, 3), lambda n: n + 256)
-    trials = [_grown(given, axes, lambda n, _, grow=grow: grow(n)) for grow in growths]
+    trials = [resized(given, axes, lambda n, _, grow=grow: grow(n)) for grow in growths]
     outcomes = probe.fitting(trials)
     if not outcomes:
         try:
@@ -124,14 +124,14 @@ def at_other_extents(probe: Probe, given: Shapes, axes: Axes) -> list[Outcome]:
 def nearby_sizes(given: Shapes, axes: Axes) -> Iterator[Shapes]:
     """Other extents for the axes, the small and uneven first. They need not fit a graph."""
     for step in (1, 2, 4, 8, 16, 32, 64):
-        yield _grown(given, axes, lambda n, place, step=step: n + step * (2 * place + 1))
-        yield _grown(given, axes, lambda n, _, step=step: n + step)
-    yield _grown(given, axes, lambda n, _: 2 * n)
-    yield _grown(given, axes, lambda n, _: 2 * n - 1)
-    yield _grown(given, axes, lambda n, _: n + 256)
+        yield resized(given, axes, lambda n, place, step=step: n + step * (2 * place + 1))
+        yield resized(given, axes, lambda n, _, step=step: n + step)
+    yield resized(given, axes, lambda n, _: 2 * n)
+    yield resized(given, axes, lambda n, _: 2 * n - 1)
+    yield resized(given, axes, lambda n, _: n + 256)
 
 
-def _grown(given: Shapes, axes: Axes, grow: Callable[..., int]) -> Shapes:
+def resized(given: Shapes, axes: Axes, grow: Callable[..., int]) -> Shapes:
     """`grow` takes an extent, and its place among the axes of its input."""
     grown = dict(given)
     for name, free in axes.items():

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping
+from itertools import islice
 
 from mxops._core import UNKNOWN, Array, Shape
 from mxops.export import sizes
@@ -26,23 +28,41 @@ POSITIONS = {
 }
 """Operators whose last input may hold positions that must be in range, and the least of those."""
 INTEGER_RANGE = 100
+MAX_ELEMENTS = 2**25
+"""The verifier holds every node's output, several times over."""
 
 
-def other_shapes(model: Model) -> Iterator[Mapping[str, Shape]]:
-    """Input shapes that fit, other than those of the export. The first differs on the most axes."""
-    given, variables = model.input_shapes, model.graph.variables()
-    free = [name for name in given if model.values[variables[name]].shape[0] == UNKNOWN]
-    alike = [name for name in free if given[name][0] == given[free[0]][0]]
-    probe = sizes.Probe(model.graph)
+class TrialShapes:
+    def __init__(self, model: Model) -> None:
+        self._model, self._probe = model, sizes.Probe(model.graph)
+        given, variables = model.input_shapes, model.graph.variables()
+        self._free = [name for name in given if model.values[variables[name]].shape[0] == UNKNOWN]
+        self._alike = [name for name in self._free if given[name][0] == given[self._free[0]][0]]
 
-    def keeps_ranks(outcome: sizes.Outcome) -> bool:
-        return all(len(outcome.get(e, ())) == len(v.shape) for e, v in model.values.items())
+    def first(self) -> sizes.Shapes:
+        """Those of the export, made smaller on the free axes if they would take much memory."""
+        shapes: sizes.Shapes = self._model.input_shapes
+        for axes in (dict.fromkeys(self._alike, (0,)), self._model.dynamic_axes):
+            while self._elements(shapes) > MAX_ELEMENTS:
+                smaller = sizes.resized(shapes, axes, lambda n, _: (n + 1) // 2)
+                if smaller == shapes or not self._elements(smaller):
+                    break
+                shapes = smaller
+        return shapes
 
-    for batched in (alike, free, []):
-        for shapes in sizes.nearby_sizes(sizes.doubling(given, batched), model.dynamic_axes):
-            if shapes != given and any(map(keeps_ranks, probe.fitting([shapes]))):
-                yield shapes
-                break
+    def others(self, first: sizes.Shapes) -> Iterator[sizes.Shapes]:
+        """Those that differ on the most axes come first."""
+        for batched in (self._alike, self._free, []):
+            nearby = sizes.nearby_sizes(sizes.doubling(first, batched), self._model.dynamic_axes)
+            yield from islice((s for s in nearby if s != first and self._elements(s)), 1)
+
+    def _elements(self, shapes: sizes.Shapes) -> int:
+        """In all values that follow the inputs' sizes, plus 1. It is 0 if the shapes don't fit."""
+        values = self._model.values
+        for outcome in self._probe.fitting([shapes]):
+            if all(len(outcome.get(e, ())) == len(value.shape) for e, value in values.items()):
+                return 1 + sum(math.prod(outcome[e]) for e in values if UNKNOWN in values[e].shape)
+        return 0
 
 
 def random_inputs(model: Model, shapes: Mapping[str, Shape], signed: bool) -> dict[str, Array]:

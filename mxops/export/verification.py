@@ -21,7 +21,7 @@ from mxops.export.naming import Point
 from mxops.export.reference import Reference, can_jump
 from mxops.export.result import UNCHANGED, Codec, Export
 from mxops.export.sizes import Shapes
-from mxops.export.trials import other_shapes, random_inputs
+from mxops.export.trials import TrialShapes, random_inputs
 
 import mxnet as mx
 import numpy as np
@@ -96,11 +96,13 @@ def _references(model: Model, original: MXNetExport, points: list[Point]) -> Ite
     def on(shapes: Shapes, signed: bool = True) -> Reference:
         return Reference(original, points, random_inputs(model, shapes, signed))
 
-    yield (first := on(model.input_shapes))
+    trials = TrialShapes(model)
+    start = trials.first()
+    yield (first := on(start))
     # Little can be compared behind the logarithm of a negative number.
     if first.after_overflow:
-        yield on(model.input_shapes, signed=False)
-    for shapes in other_shapes(model):
+        yield on(start, signed=False)
+    for shapes in trials.others(start):
         try:
             other = on(shapes, signed=not first.after_overflow)
         except mx.MXNetError:

@@ -91,6 +91,8 @@ class _Conversion:
         elif name in self.model.params:
             array = self.model.params[name].asnumpy()
             self.builder.initializers.append(numpy_helper.from_array(array, name))
+        elif name not in self.model.input_shapes:
+            raise ValueError("an output needs it, but it is neither a parameter nor an input")
 
     def _add_node(self, index: int, node: Node) -> None:
         sources = node["inputs"][:1] if node["op"] in LOSS_OUTPUTS else node["inputs"]
