@@ -22,7 +22,7 @@ PROCESSES = [TWO_THREADS | LEAN_HEAP]
 
 ROWS = {
     "Core operators": SIX,
-    **{title: GROUPS[title] for title in ("Quantizers", "Rearrangements", "`upsample`", "`cross`")},
+    **{t: GROUPS[t] for t in ("Quantizers", "`fake_quantize`", "Rearrangements", "`cross`")},
 }
 
 

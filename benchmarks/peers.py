@@ -232,6 +232,23 @@ def quantize_weight(shape: Shape, bits: int) -> Peers:
     )
 
 
+def fake_quantize(shape: Shape, bits: int, signed: bool, axis: int | None = None) -> Peers:
+    low, high = (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1) if signed else (0, 2**bits - 1)
+
+    def chained(x: Any, step: Any) -> Any:
+        step = step.reshape([-1 if each == axis else 1 for each in range(len(shape))])
+        levels = sym.contrib.round_ste(sym.broadcast_div(x, step).clip(low, high))
+        return sym.broadcast_mul(levels, step)
+
+    def learnable(x: Any, step: Any, out: Any) -> Any:
+        zero = torch.zeros_like(step)
+        if axis is None:
+            return torch._fake_quantize_learnable_per_tensor_affine(x, step, zero, low, high)
+        return torch._fake_quantize_learnable_per_channel_affine(x, step, zero, axis, low, high)
+
+    return Peers([chained], None, learnable, backward_reads_input=True)
+
+
 def quantize_gradient(shape: Shape, bits: int) -> Peers:
     """No built-in changes a gradient, so there is only the copy to compare with."""
     return Peers([], None, None)

@@ -35,9 +35,14 @@ class Row:
     def inputs(self) -> list[Any]:
         random = np.random.default_rng(0)
         count = 2 if self.operator == "cross" else 1
-        return [
-            random.standard_normal(self.shape, np.float32).astype(self.dtype) for _ in range(count)
-        ]
+        arrays = [random.standard_normal(self.shape, np.float32) for _ in range(count)]
+        if self.operator == "fake_quantize":
+            # Peers differ from us near a bound and on a tie. This step leaves the bounds far out,
+            # and the last bit takes every value off the ties.
+            arrays[0].view(np.uint32)[...] |= 1
+            steps = self.shape[self.params["axis"]] if "axis" in self.params else 1
+            arrays.append(np.full(steps, 1 / 16, np.float32))
+        return [array.astype(self.dtype) for array in arrays]
 
 
 def reducing(operator: str, shape: tuple[int, ...] = MAIN, **params: Any) -> Row:
@@ -59,7 +64,12 @@ GROUPS = {
         Row("quantize_activation", {"bits": 2}),
         Row("quantize_weight", {"bits": 1}),
         Row("quantize_weight", {"bits": 2}),
+        Row("quantize_weight", {"bits": 4}),
         Row("quantize_gradient", {"bits": 6}),
+    ],
+    "`fake_quantize`": [
+        Row("fake_quantize", {"bits": 8, "signed": True}),
+        Row("fake_quantize", {"bits": 8, "signed": True, "axis": 0}, (1400, 512, 3, 3)),
     ],
     "Reductions": [
         reducing("amax"),
