@@ -69,6 +69,14 @@ def test_every_float16_survives_and_rounds_as_in_numpy(backend):
             np.testing.assert_array_equal(found, wanted.astype(np.float16))
 
 
+@pytest.mark.parametrize("bits", [2, 4])
+def test_subnormal_weights_keep_their_levels(bits, backend):
+    units, steps = np.arange(-7, 8), 2**bits - 1
+    found = mxops.quantize_weight(modes.to_nd(np.ldexp(units, -149).astype("float32")), bits)
+    wanted = (2 * np.rint((units / 7 + 1) / 2 * steps) - steps) / steps
+    np.testing.assert_array_equal(found.asnumpy(), wanted.astype("float32"))
+
+
 BEYOND_THE_CACHE = {
     "clip": Case((2**22 + 13,)),
     "channel_mean": Case((3, 700, 44, 48), broadcast=True),

@@ -28,6 +28,7 @@ class Output {
     if (mode_ == Mode::kStream) {
       stream(to, v, count);
     } else {
+      prefetch_ahead(to);
       store(to, mode_ == Mode::kAdd ? add(v, load<Lane<V>>(to, count)) : v, count);
     }
   }

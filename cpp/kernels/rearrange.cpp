@@ -9,6 +9,14 @@
 namespace mxops {
 namespace {
 
+// Shorter lines leave too many of a shuffle's lanes empty.
+constexpr int64_t kShortestLine = 8;
+constexpr int64_t kMaxPicks = 2048;
+
+// The lanes that an unsigned integer is shuffled in. Only AVX-512 moves 16-bit lanes freely.
+template <class S>
+using Carrier = std::conditional_t<sizeof(S) >= (kVectorBytes == 64 ? 2 : 4), S, uint32_t>;
+
 // A box as vectors see it. The `line` loop is vectorised. It is contiguous on one side, and on the
 // other it alternates with the `strands` loops, if there are any.
 struct Box {
@@ -73,7 +81,7 @@ void for_each_line(const Box& box, int threads, const Move& move) {
 // F contiguous strands of the source become one interleaved line of the target.
 template <class S, int F>
 void gather_strands(const Call& call, const Box& box) {
-  using C = Compute<S>;
+  using C = Carrier<S>;
   std::array<const S*, F> strands{};
   box.strands.walk(0, F, [&](auto source, auto k) { strands[k] = call.input<S>(0) + source; });
   const Output<S> output(call, row_alignment(box, F));
@@ -94,7 +102,7 @@ void gather_strands(const Call& call, const Box& box) {
 // One interleaved line of the source becomes F contiguous strands of the target.
 template <class S, int F>
 void scatter_strands(const Call& call, Box box) {
-  using C = Compute<S>;
+  using C = Carrier<S>;
   box.outer.follow_source();
   std::array<int64_t, F> strands{};
   int64_t alignment = row_alignment(box, 1);
@@ -113,61 +121,93 @@ void scatter_strands(const Call& call, Box box) {
   });
 }
 
-// For the factors that have no shuffles of their own.
+// The line is the innermost loop of the source or of the target, whichever is longer. Returns
+// whether there are shuffles for the box, and its lines are long enough for them.
 template <class S>
-void move_singly(const Call& call, const Box& box) {
-  const S* x = call.input<S>(0);
-  S* y = call.output<S>(0);
-  const Output<S> output(call, 1);
-  const Loop line = box.line;
-  const bool add = call.outputs[0].add;
-  for_each_line(box, call.threads, [=](auto source, auto target, auto first, auto last) {
-    for (int64_t i = first; i < last; ++i) {
-      const S* from = x + source + i * line.source_stride;
-      const int64_t to = target + i * line.target_stride;
-      if (add) {
-        output.put(to, load<Compute<S>>(from, 1), 1);
-      } else {
-        y[to] = *from;
-      }
-    }
-  });
-}
-
-// Factors 1 to 4 and 8, and their products over two axes that are common with channels last.
-template <class Body>
-bool with_strand_count(const Box& box, Body body) {
-  return with_constant<1, 2, 3, 4, 8, 9, 16>(box.strands.count(), body);
-}
-
-// The line is the innermost loop of the source or of the target, whichever is longer.
-template <class S>
-void move_box(const Call& call, const LoopNest& nest, Box box) {
+bool move_by_shuffles(const Call& call, const LoopNest& nest, Box box) {
   const Loop* along_source = std::find_if(nest.begin(), nest.end(),
                                           [](const Loop& loop) { return loop.source_stride == 1; });
   const Loop* along_target = nest.end() - 1;
+  const auto with_strands = [&](const Loop* line, int64_t Loop::* stride, auto move) {
+    // Factors 1 to 4 and 8, and their products over two axes that are common with channels last.
+    return line->extent >= kShortestLine && split(nest, line, stride, box) &&
+           with_constant<1, 2, 3, 4, 8, 9, 16>(box.strands.count(), move);
+  };
   const bool can_gather = along_source != nest.end();
   const auto gather = [&] {
-    return can_gather && split(nest, along_source, &Loop::target_stride, box) &&
-           with_strand_count(box,
-                             [&](auto f) { gather_strands<S, decltype(f)::value>(call, box); });
+    return can_gather && with_strands(along_source, &Loop::target_stride, [&](auto f) {
+             gather_strands<S, decltype(f)::value>(call, box);
+           });
   };
   const auto scatter = [&] {
     return along_target->target_stride == 1 &&
-           split(nest, along_target, &Loop::source_stride, box) &&
-           with_strand_count(box,
-                             [&](auto f) { scatter_strands<S, decltype(f)::value>(call, box); });
+           with_strands(along_target, &Loop::source_stride,
+                        [&](auto f) { scatter_strands<S, decltype(f)::value>(call, box); });
   };
   const bool source_is_longer = can_gather && along_source->extent >= along_target->extent;
-  if (source_is_longer ? gather() || scatter() : scatter() || gather()) return;
+  return source_is_longer ? gather() || scatter() : scatter() || gather();
+}
 
-  const Loop* line = source_is_longer ? along_source : along_target;
-  box.line = *line;
-  box.strands = box.outer = {};
-  for (const Loop& loop : nest) {
-    if (&loop != line) box.outer.append(loop);
+// The innermost loops, as far as they fill a stretch of the target, become the strands.
+void split_into_stretches(const LoopNest& nest, Box& box) {
+  const Loop* line = nest.end() - 1;
+  int64_t filled = 1;
+  while (line != nest.begin() && line->target_stride == filled &&
+         filled * line->extent <= kMaxPicks) {
+    filled *= line->extent;
+    --line;
   }
-  move_singly<S>(call, box);
+  box.line = *line;
+  for (const Loop& loop : nest) {
+    if (&loop != line) (&loop < line ? box.outer : box.strands).append(loop);
+  }
+  box.outer.follow_source();
+}
+
+// Moves any box. A table says where each element of a stretch of the target comes from.
+template <class S>
+void move_by_table(const Call& call, const LoopNest& nest, Box box) {
+  using C = Compute<S>;
+  split_into_stretches(nest, box);
+  const Loop line = box.line;
+  const int64_t per_step = box.strands.count();
+  int64_t steps = 1;  // A power of two, which keeps the stretches aligned.
+  while (line.target_stride == per_step && 2 * steps * per_step <= kMaxPicks) steps *= 2;
+  const int64_t size = std::min(steps, line.extent) * per_step;
+  std::array<int32_t, kMaxPicks> table;
+  box.strands.walk(0, per_step, [&](auto source, auto target) { table[target] = source; });
+  for (int64_t i = per_step; i < size; ++i) {
+    table[i] = table[i - per_step] + static_cast<int32_t>(line.source_stride);
+  }
+
+  // A stretch that reads one block of the source jumps about in it, so the next is fetched whole.
+  const int64_t span = table[size - 1] + 1;
+  const int64_t sparsity = divide_up(span, size);
+  const bool is_compact = sparsity <= 4;
+  const S* x = call.input<S>(0);
+  const Output<S> output(call, std::gcd(row_alignment(box, per_step), steps * line.target_stride));
+  for_each_line(box, call.threads, [=, &table](auto source, auto target, auto first, auto last) {
+    for (int64_t step = first; step < last; step += steps) {
+      const S* from = x + source + step * line.source_stride;
+      const int64_t length = std::min(steps, last - step) * per_step;
+      for_each_vector<C>(0, length, [&](int64_t i, int count) {
+        const int32_t* offsets = &table[i];
+        std::array<int32_t, kLanes<C>> padded{};
+        if (count < kLanes<C>) {
+          store(padded.data(), load<int32_t>(offsets, count), kLanes<C>);
+          offsets = padded.data();
+        }
+        if (is_compact) {
+          for (int64_t k = 0; k < sparsity; ++k) {
+            prefetch_ahead(from, sizeof(S) * (span + i * sparsity + k * kLanes<C>));
+          }
+        } else {
+          prefetch_ahead(from + offsets[0]);
+        }
+        output.put(target + step * line.target_stride + i, pick<C>(from, offsets), count);
+      });
+    }
+  });
 }
 
 // First so many output elements are cleared. Each box is its source offset, target offset, rank
@@ -181,7 +221,10 @@ MXOPS_KERNEL(rearrange, Numbers, int64_t cleared, Integers boxes) {
     const int64_t* end = next + 3 + 3 * next[2];
     LoopNest nest;
     for (next += 3; next < end; next += 3) nest.append({next[0], next[1], next[2]});
-    move_box<S>(call, nest, box);
+    // A move needs only the elements' size, so types share the shuffles, which compile slowly.
+    if (call.outputs[0].add || !move_by_shuffles<Bits<S>>(call, nest, box)) {
+      move_by_table<S>(call, nest, box);
+    }
   }
 }
 

@@ -48,21 +48,16 @@ constexpr auto kItself = [](auto x) { return x; };
 
 // One value for each group of a slice. Lanes past the slice's width hold nothing of use.
 template <class C, class Slice>
-using PerGroup = std::array<C, Slice::kMaxWidth>;
+struct PerGroup : std::array<C, Slice::kMaxWidth> {};
 
-template <class C, class S>
-Vec<C> read(const S* array, int64_t index, int64_t /*column*/, int count) {
-  prefetch_ahead(array + index);
-  return load<C>(array + index, count);
+template <class C>
+Vec<C> read(const PerGroup<C, Runs>& groups, int64_t /*index*/, int64_t group, int /*count*/) {
+  return splat(groups[group]);
 }
 
-template <class C, size_t Width>
-Vec<C> read(const std::array<C, Width>& groups, int64_t /*index*/, int64_t column, int /*count*/) {
-  if constexpr (Width == 1) {
-    return splat(groups[0]);
-  } else {
-    return load<C>(&groups[column]);
-  }
+template <class C>
+Vec<C> read(const PerGroup<C, Columns>& groups, int64_t /*index*/, int64_t group, int /*count*/) {
+  return load<C>(&groups[group]);
 }
 
 // An operand that tells f where it is, so that a fold can also write as it goes.
@@ -80,9 +75,8 @@ Place read(Place /*unused*/, int64_t index, int64_t /*column*/, int count) {
 template <class C, class Slice, class Value>
 PerGroup<C, Slice> per_group(const Slice& slice, Value value) {
   PerGroup<C, Slice> groups;
-  if constexpr (Slice::kMaxWidth > 1) {
-    store(&groups[(slice.width - 1) / kLanes<C> * kLanes<C>], Vec<C>{});
-  }
+  store(&groups[(slice.width - 1) / kLanes<C> * kLanes<C>], Vec<C>{});
+#pragma omp simd
   for (int j = 0; j < slice.width; ++j) groups[j] = static_cast<C>(value(j));
   return groups;
 }
@@ -92,21 +86,20 @@ template <class C, class Slice, class S>
 PerGroup<C, Slice> load_groups(const Slice& slice, const S* array, bool broadcast = false) {
   const S* first = array + (broadcast ? slice.start : slice.group);
   PerGroup<C, Slice> groups;
-  for_each_vector<C>(0, slice.width, [&](int64_t j, int count) {
-    const Vec<C> values = load<C>(first + j, count);
-    if constexpr (Slice::kMaxWidth == 1) {
-      groups[0] = values[0];
-    } else {
-      store(&groups[j], values);
-    }
-  });
+  if (broadcast && slice.group_stride() > 1) {
+    for (int j = 0; j < slice.width; ++j)
+      groups[j] = load<C>(first + j * slice.group_stride(), 1)[0];
+  } else {
+    for_each_vector<C>(0, slice.width,
+                       [&](int64_t j, int count) { store(&groups[j], load<C>(first + j, count)); });
+  }
   return groups;
 }
 
-template <class Slice, class S, class C, size_t Width>
-void put_groups(const Slice& slice, const Output<S>& reduced, const std::array<C, Width>& groups) {
+template <class Slice, class S, class C>
+void put_groups(const Slice& slice, const Output<S>& reduced, const PerGroup<C, Slice>& groups) {
   for_each_vector<C>(0, slice.width, [&](int64_t j, int count) {
-    reduced.put(slice.group + j, read<C>(groups, 0, j, count), count);
+    reduced.put(slice.group + j, load<C>(&groups[j]), count);
   });
 }
 
@@ -140,10 +133,16 @@ template <class C, class Slice, class Combine, class Term>
 }
 
 // f(operands...) as a function of position. Small operands are held by value, to stay in registers.
-template <class C, class F, class... Operand>
-auto bind(F f, const Operand&... operands) {
-  const auto hold = [](const auto& operand) {
-    if constexpr (sizeof operand <= 2 * sizeof(void*)) {
+template <class C, class Slice, class F, class... Operand>
+auto bind(const Slice& slice, F f, const Operand&... operands) {
+  const auto hold = [&slice](const auto& operand) {
+    if constexpr (std::is_pointer_v<std::decay_t<decltype(operand)>>) {
+      const int64_t ahead = slice.bytes_ahead(sizeof *operand);
+      return [operand, ahead](int64_t index, int64_t /*group*/, int count) {
+        prefetch_ahead(operand + index, ahead);
+        return load<C>(operand + index, count);
+      };
+    } else if constexpr (sizeof operand <= 2 * sizeof(void*)) {
       return [operand](auto... position) { return read<C>(operand, position...); };
     } else {
       return [&operand](auto... position) { return read<C>(operand, position...); };
@@ -161,9 +160,9 @@ template <class C, class Slice, class Combine, class F, class... Operand>
 PerGroup<C, Slice> fold(const Slice& slice, Combine combine, F f, const Operand&... operands) {
   PerGroup<C, Slice> groups;
   if (slice.group_size() <= chunk_size<Combine>(slice)) {
-    slice.fold(0, slice.group_size(), combine, bind<C>(f, operands...), groups.data());
+    slice.fold(0, slice.group_size(), combine, bind<C>(slice, f, operands...), groups.data());
   } else {
-    fold_chunks(slice, combine, bind<C>(f, operands...), groups.data());
+    fold_chunks(slice, combine, bind<C>(slice, f, operands...), groups.data());
   }
   return groups;
 }
@@ -176,7 +175,8 @@ template <class Slice, class Body>
 // output = f(operands...) at each element of the slice, on vectors of C.
 template <class C, class Slice, class S, class F, class... Operand>
 void spread(const Slice& slice, Output<S> output, F f, const Operand&... operands) {
-  const auto write = [slice, output, value = bind<C>(f, operands...)](int64_t begin, int64_t end) {
+  const auto write = [slice, output, value = bind<C>(slice, f, operands...)](int64_t begin,
+                                                                             int64_t end) {
     slice.template visit<C>(begin, end, [&](int64_t index, int64_t column, int count) {
       output.put(index, value(index, column, count), count);
     });

@@ -67,19 +67,28 @@ struct Slice {
   const Grouping* grouping;
   int64_t start;  // Of the first element in the array.
   int64_t group;  // The first group's place in a reduced array.
+  int width;      // How many groups.
   int threads;
 };
 
-// The innermost axis is reduced: one group, made of contiguous runs.
+// The innermost axis is reduced: one group made of contiguous runs, or `width` groups in a row that
+// are one short run each.
 struct Runs : Slice {
-  static constexpr int kMaxWidth = 1;
+  static constexpr int kMaxWidth = 64;
+  static constexpr int64_t kFullSlice = 4096;  // Elements. More would leave the nearest cache.
   static constexpr int kShortChunk = 16 * 4 * kLanes<double>;  // 16 steps of fold().
-  static constexpr int width = 1;
 
   [[nodiscard]] int64_t group_size() const { return grouping->inner * grouping->reduced.count(); }
   [[nodiscard]] static int64_t chunk_size() { return kChunkElements; }
+  [[nodiscard]] int64_t group_stride() const { return grouping->inner; }
+  // From a run of a few pages, a look along the array would often land in another group.
+  [[nodiscard]] int64_t bytes_ahead(int64_t element_bytes) const {
+    const int64_t pages = grouping->inner * element_bytes / kPageBytes;
+    const bool to_next_run = grouping->reduced.count() > 1 && 1 <= pages && pages < 4;
+    return to_next_run ? grouping->reduced.offset(1) * element_bytes : kPageBytes;
+  }
 
-  // Calls body(first, last) for the stretches of the array that hold [begin, end) of the group.
+  // Calls body(first, last) for the stretches of the array that hold [begin, end) of group 0.
   template <class Body>
   void for_each_stretch(int64_t begin, int64_t end, Body body) const {
     const int64_t length = grouping->inner;
@@ -91,44 +100,68 @@ struct Runs : Slice {
     }
   }
 
-  // Calls body(index, column, count) for each vector of [begin, end) of the group.
+  // Calls body(index, group, count) for each vector of [begin, end) of each group.
   template <class C, class Body>
   void visit(int64_t begin, int64_t end, Body body) const {
+    const int64_t stride = group_stride();
     for_each_stretch(begin, end, [&](int64_t first, int64_t last) {
-      for_each_vector<C>(first, last, [&](int64_t i, int count) { body(i, 0, count); });
+      const int tail = static_cast<int>(last - first) & (kLanes<C> - 1);
+      const int64_t whole = last - first - tail;
+      for (int64_t j = 0; j < width; ++j, first += stride) {
+        for (int64_t i = first; i < first + whole; i += kLanes<C>) body(i, j, kLanes<C>);
+        if (tail > 0) body(first + whole, j, tail);
+      }
     });
   }
 
-  // Combines term(index, column, count) over [begin, end) of the group.
+  // Combines term(index, group, count) over [begin, end) of each group. `result` has room for
+  // whole vectors.
   template <class C, class Combine, class Term>
   void fold(int64_t begin, int64_t end, Combine combine, Term term, C* result) const {
     constexpr int64_t kStep = kLanes<C>;
     const Vec<C> identity = splat(Combine::template kIdentity<C>);
-    Vec<C> total = identity;
-    for_each_stretch(begin, end, [&](int64_t i, int64_t last) {
-      for (; i + 4 * kStep <= last; i += 4 * kStep) {
-        const auto at = [&](int k) { return term(i + k * kStep, 0, kStep); };
-        total = combine(total, combine(combine(at(0), at(1)), combine(at(2), at(3))));
+    std::array<Vec<C>, kMaxWidth> totals;
+    Vec<C> earlier = identity;  // Only a lone group has several stretches.
+    const int64_t stride = group_stride();
+    for_each_stretch(begin, end, [&](int64_t first, int64_t last) {
+      const int tail = static_cast<int>(last - first) & (kStep - 1);
+      const int64_t whole = last - first - tail;
+      const int64_t in_fours = whole / (4 * kStep) * (4 * kStep);
+      for (int64_t j = 0, run = first; j < width; ++j, run += stride) {
+        Vec<C> total = earlier;
+        const auto at = [&](int64_t i, int k) { return term(run + i + k * kStep, j, kStep); };
+        for (int64_t i = 0; i < in_fours; i += 4 * kStep) {
+          total = combine(total, combine(combine(at(i, 0), at(i, 1)), combine(at(i, 2), at(i, 3))));
+        }
+        for (int64_t i = in_fours; i < whole; i += kStep) total = combine(total, at(i, 0));
+        totals[j] = total;
       }
-      for_each_vector<C>(i, last, [&](int64_t index, int count) {
-        const Vec<C> v = term(index, 0, count);
-        total = combine(total, count == kStep ? v : first_lanes(v, count, identity));
-      });
+      // In a loop of their own, the tails share one mask.
+      for (int64_t j = 0; tail > 0 && j < width; ++j) {
+        const Vec<C> v = term(first + j * stride + whole, j, tail);
+        totals[j] = combine(totals[j], first_lanes(v, tail, identity));
+      }
+      earlier = totals[0];
     });
-    *result = fold_lanes(total, combine);
+    fold_lanes_of_each(totals.data(), width, combine);
+    for (int j = 0; j < width; j += kStep) store(result + j, totals[j / kStep]);
   }
 };
 
 // The innermost axis is kept: `width` groups side by side, each a column through many rows.
 struct Columns : Slice {
-  // Whole vectors of any type, and whole windows of any length up to 6.
-  static constexpr int kMaxWidth = 960;
+  // Whole vectors of any type, and whole windows of any length up to 4.
+  static constexpr int kMaxWidth = 2112, kNarrowWidth = 960;
   static constexpr int kShortChunk = 16 * 4;  // 16 steps of fold().
-  int width;
 
   [[nodiscard]] int64_t group_size() const { return grouping->reduced.count(); }
   [[nodiscard]] int64_t chunk_size() const {
     return std::max<int>(256, static_cast<int>(kChunkElements) / width);
+  }
+  [[nodiscard]] static int64_t group_stride() { return 1; }
+  // Far enough to reach the rows of fold()'s next step, if it has several.
+  [[nodiscard]] int64_t bytes_ahead(int64_t element_bytes) const {
+    return std::max(kPageBytes, group_size() > 8 ? 4 * grouping->inner * element_bytes : 0);
   }
   [[nodiscard]] int64_t row(int64_t index) const { return start + grouping->reduced.offset(index); }
 
@@ -143,19 +176,28 @@ struct Columns : Slice {
   // `result` has room for whole vectors.
   template <class C, class Combine, class Term>
   void fold(int64_t begin, int64_t end, Combine combine, Term term, C* result) const {
-    const auto absorb = [&](int64_t j, Vec<C> v) {
-      store(result + j, combine(load<C>(result + j), v));
+    const auto absorb = [&, first = begin](auto rows_at_once) {
+      constexpr int kRows = decltype(rows_at_once)::value;
+      for (; begin + kRows <= end; begin += kRows) {
+        std::array<int64_t, kRows> rows;
+#pragma GCC unroll 4
+        for (int k = 0; k < kRows; ++k) rows[k] = row(begin + k);
+        for_each_vector<C>(0, width, [&](int64_t j, int count) {
+          const auto at = [&](int k) { return term(rows[k] + j, j, count); };
+          const auto joined = [&] {
+            if constexpr (kRows == 1) {
+              return at(0);
+            } else {
+              return combine(combine(at(0), at(1)), combine(at(2), at(3)));
+            }
+          };
+          const Vec<C> v = joined();
+          store(result + j, begin == first ? v : combine(load<C>(result + j), v));
+        });
+      }
     };
-    visit<C>(begin, begin + 1,
-             [&](int64_t i, int64_t j, int count) { store(result + j, term(i, j, count)); });
-    for (++begin; begin + 4 <= end; begin += 4) {
-      const std::array rows{row(begin), row(begin + 1), row(begin + 2), row(begin + 3)};
-      for_each_vector<C>(0, width, [&](int64_t j, int count) {
-        const auto at = [&](int k) { return term(rows[k] + j, j, count); };
-        absorb(j, combine(combine(at(0), at(1)), combine(at(2), at(3))));
-      });
-    }
-    visit<C>(begin, end, [&](int64_t i, int64_t j, int count) { absorb(j, term(i, j, count)); });
+    absorb(std::integral_constant<int, 4>{});
+    absorb(std::integral_constant<int, 1>{});
   }
 };
 
@@ -173,14 +215,15 @@ void share_slices(int64_t count, int threads, SliceAt slice_at, const Body& body
 
 template <class Body>
 void for_each_columns(const Grouping& grouping, int threads, const Body& body) {
-  const int64_t tiles = divide_up(grouping.inner, Columns::kMaxWidth);
-  const auto slice_at = [&grouping, tiles](int64_t index, int team) {
+  // Many rows get narrower tiles, so that a slice stays in the cache.
+  const int64_t tile = grouping.reduced.count() < 64 ? Columns::kMaxWidth : Columns::kNarrowWidth;
+  const int64_t tiles = divide_up(grouping.inner, tile);
+  const auto slice_at = [=, &grouping](int64_t index, int team) {
     const int64_t outer = tiles == 1 ? index : index / tiles;
-    const int64_t column = (index - outer * tiles) * Columns::kMaxWidth;
-    const auto width = std::min<int64_t>(Columns::kMaxWidth, grouping.inner - column);
-    return Columns{
-        {&grouping, grouping.kept.offset(outer) + column, outer * grouping.inner + column, team},
-        static_cast<int>(width)};
+    const int64_t column = (index - outer * tiles) * tile;
+    const auto width = std::min(tile, grouping.inner - column);
+    return Columns{{&grouping, grouping.kept.offset(outer) + column,
+                    outer * grouping.inner + column, static_cast<int>(width), team}};
   };
   share_slices(grouping.kept.count() * tiles, threads_for(grouping.size, threads), slice_at, body);
 }
@@ -192,10 +235,15 @@ void for_each_slice(const Grouping& grouping, int threads, const Body& body) {
     for_each_columns(grouping, threads, body);
     return;
   }
-  const auto slice_at = [&grouping](int64_t index, int team) {
-    return Runs{{&grouping, grouping.kept.offset(index), index, team}};
+  const int64_t groups = grouping.kept.count();
+  const int64_t fitting = grouping.reduced.count() == 1 ? Runs::kFullSlice / grouping.inner : 1;
+  const int64_t width = std::clamp<int64_t>(fitting, 1, Runs::kMaxWidth);
+  const auto slice_at = [=, &grouping](int64_t index, int team) {
+    const int64_t first = index * width;
+    const auto count = static_cast<int>(std::min(width, groups - first));
+    return Runs{{&grouping, grouping.kept.offset(first), first, count, team}};
   };
-  share_slices(grouping.kept.count(), threads_for(grouping.size, threads), slice_at, body);
+  share_slices(divide_up(groups, width), threads_for(grouping.size, threads), slice_at, body);
 }
 
 }  // namespace mxops

@@ -54,8 +54,7 @@ Stored<S, Lane<V>> encode(V v) {
   }
 }
 
-// AddressSanitizer does not see masked accesses, so it is given the plain ones.
-#if defined(__AVX512F__) && !defined(__SANITIZE_ADDRESS__)
+#ifdef __AVX512F__
 
 template <class V>
 constexpr bool kCanMask = sizeof(V) >= 16;
@@ -84,7 +83,7 @@ void store_masked(void* to, V v, int bytes) {
   }
 }
 
-#elif defined(__AVX2__) && !defined(__SANITIZE_ADDRESS__)
+#elif defined(__AVX2__)
 
 template <class V>
 constexpr bool kCanMask = sizeof(V) >= 16 && sizeof(Lane<V>) >= 4;
@@ -140,6 +139,18 @@ Vec<C> load(const S* from, int count = kLanes<C>) {
     std::memcpy(&stored, from, count * sizeof(S));
   }
   return decode<C, S>(stored);
+}
+
+template <class C, class S, int... I>
+Vec<C> pick(const S* from, const int32_t* offsets, std::integer_sequence<int, I...> /*lanes*/) {
+  using V = Stored<S, C>;
+  return decode<C, S>(V{static_cast<Lane<V>>(from[offsets[I]])...});
+}
+
+// Lane i is from[offsets[i]]. Single loads are faster than a gather instruction on many processors.
+template <class C, class S>
+Vec<C> pick(const S* from, const int32_t* offsets) {
+  return pick<C>(from, offsets, std::make_integer_sequence<int, kLanes<C>>{});
 }
 
 // Writes the first `count` lanes and nothing beyond them.

@@ -38,11 +38,17 @@ using Lane = std::decay_t<decltype(std::declval<V>()[0])>;
 template <class V>
 constexpr int kLanesOf = sizeof(V) / sizeof(Lane<V>);
 
+// The unsigned integer of T's size.
+template <class T>
+using Bits =
+    std::conditional_t<sizeof(T) <= 2, std::conditional_t<sizeof(T) == 1, uint8_t, uint16_t>,
+                       std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>>;
+
 // The signed and the unsigned integer vector with the lanes of V.
 template <class V>
-using Signed = Vec<std::conditional_t<sizeof(Lane<V>) == 8, int64_t, int32_t>, kLanesOf<V>>;
+using Signed = Vec<std::make_signed_t<Bits<Lane<V>>>, kLanesOf<V>>;
 template <class V>
-using Unsigned = Vec<std::make_unsigned_t<Lane<Signed<V>>>, kLanesOf<V>>;
+using Unsigned = Vec<Bits<Lane<V>>, kLanesOf<V>>;
 
 template <class To, class From>
 To bit_cast(From from) {

@@ -37,11 +37,10 @@ class UpsampleProp(Rearrangement, op_type="mxops_upsample"):
         axes = [axis.position + 1 + i for i, axis in enumerate(tiling.spatial)]
         extents, reduced = zip(*merge_axes(view, axes))
         terms = math.prod(view[axis] for axis in axes)
-        if reduced[-1] and extents[-1] <= MAX_WINDOW and terms <= MAX_WINDOW_TERMS:
+        window = extents[-1] if reduced[-1] else 1
+        if window <= MAX_WINDOW and terms <= MAX_WINDOW_TERMS:
             outer = [axis for axis, is_reduced in enumerate(reduced[:-1]) if is_reduced]
-            return Launch(
-                "sum_windows", {"grouping": grouping(extents, outer), "window": extents[-1]}
-            )
+            return Launch("sum_windows", {"grouping": grouping(extents, outer), "window": window})
         return Launch("sum", {"grouping": grouping(view, axes)})
 
 
