@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from cases import TABLES
-from cases.table import Case, Table
-from modes import NAMES
+from cases.table import Case, Table, epsilon, storage_error
+from modes import NAMES, inline
 
 
 def each(entries):
@@ -48,6 +48,13 @@ def quietly(reference, *arrays, **params):
         return reference(*map(widened, arrays), **params)
 
 
+def rounding_error(values, dtype, ulps):
+    """Relative to the values, however small. float16 is computed in float32 and rounded once."""
+    if not ulps:
+        return 0
+    return ulps * epsilon(dtype) * np.abs(values) + storage_error(values, dtype)
+
+
 def assert_close(found, wanted, dtype, ulps=0, slack=0):
     wanted = np.asarray(wanted)
     assert found.dtype == dtype
@@ -56,7 +63,7 @@ def assert_close(found, wanted, dtype, ulps=0, slack=0):
     with np.errstate(all="ignore"):
         rounded = wanted.astype(dtype)
         if found.dtype.kind == "f":
-            allowed = ulps * np.finfo(dtype).eps * np.maximum(np.abs(wanted), 1) + slack
+            allowed = rounding_error(wanted, dtype, ulps) + slack
             close = np.isfinite(rounded) & (np.abs(widened(found) - wanted) <= allowed)
             rounded = np.where(close, found, rounded)
     np.testing.assert_array_equal(found, rounded)
@@ -97,21 +104,32 @@ class Sample:
         slack = quietly(table.forward_slack, *self.inputs, dtype=self.dtype, **self.params)
         assert_close(found, wanted, self.dtype, table.ulps, slack)
 
-    def check_gradients(self, found, times=1, added_to=0):
+    def check_gradients(self, found, times=1, added_to=0, sums_are_narrow=False):
         table = self.table
         wanted = quietly(table.backward, self.gradient, *self.inputs, **self.params)
         slacks = quietly(
             table.backward_slack, self.gradient, *self.inputs, dtype=self.dtype, **self.params
         )
         slacks = slacks if isinstance(slacks, tuple) else [slacks] * table.inputs
+        if sums_are_narrow and table.inputs == 1 and self.dtype.kind == "f":
+            sizes = quietly(table.backward, np.abs(self.gradient), *self.inputs, **self.params)
+            slacks = [slacks[0] + np.finfo(self.dtype).eps * np.abs(sizes)]
         additions = times - 1 + (added_to != 0)
         assert len(found) == table.inputs
         for got, one, slack in zip(found, wanted if table.inputs > 1 else [wanted], slacks):
-            ulps = times * table.ulps + 2 * additions
-            assert_close(got, times * one + added_to, self.dtype, ulps, times * slack)
+            if table.nearest_gradient:
+                share = (widened(got).reshape(one.shape) - added_to) / times
+                one = quietly(table.nearest_gradient, share, one, times=times, **self.params)
+            if additions and self.dtype.kind == "f":
+                # Each term has its own error, and each partial sum is rounded.
+                largest = np.abs(times * one) + abs(added_to)
+                slack = slack + rounding_error(one, self.dtype, table.ulps)
+                slack = slack + additions * np.finfo(self.dtype).eps * largest / times
+            assert_close(got, times * one + added_to, self.dtype, table.ulps, times * slack)
 
     def check(self, run):
         """`run` is one of the functions in modes.py."""
         output, gradients = run(self)
         self.check_output(output)
-        self.check_gradients(gradients)
+        # MXNet's own backward passes add up in the array's dtype.
+        self.check_gradients(gradients, sums_are_narrow=run is inline)

@@ -49,6 +49,7 @@ AMAX = Table(
         Case((9001, 7), axis=0, broadcast=True),
         Case((2, 300, 1001), axis=1),
         Case((5, 3, 7001), axis=(0, 2)),
+        Case((701, 49), axis=1, broadcast=True),
     ],
     empty=[Case((0, 3), axis=1), Case((2, 0), axis=0, broadcast=True)],
     known=[

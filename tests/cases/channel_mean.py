@@ -2,6 +2,8 @@ import numpy as np
 
 from cases.table import INF, NAN, Bad, Case, Known, Table, spread
 
+SUM_ERROR = np.finfo(float).eps
+
 
 def spatial(x, layout):
     last = layout is not None and layout.endswith("C")
@@ -24,6 +26,9 @@ CHANNEL_MEAN = Table(
     "channel_mean",
     forward,
     backward,
+    # The sums are in float64, and their terms may cancel.
+    forward_slack=lambda x, dtype, **params: SUM_ERROR * forward(np.abs(x), **params),
+    backward_slack=lambda g, x, dtype, **params: SUM_ERROR * backward(np.abs(g), x, **params),
     ulps=4,
     cases=[
         Case((2, 3, 4, 5)),
@@ -43,6 +48,8 @@ CHANNEL_MEAN = Table(
         Case((1, 1, 301, 307), broadcast=True),
         Case((1, 101, 103, 5), layout="NHWC", broadcast=True),
         Case((8, 99, 7, 7)),
+        Case((3, 19, 601), broadcast=True),
+        Case((2, 9, 2200), layout="NWC"),
     ],
     empty=[Case((0, 3, 4)), Case((2, 3, 0)), Case((2, 0, 3), layout="NWC", broadcast=True)],
     known=[

@@ -1,6 +1,6 @@
 import numpy as np
 
-from cases.table import Bad, Case, Table
+from cases.table import Bad, Case, Table, epsilon
 
 
 def backward(g, a, b, axis=-1):
@@ -11,12 +11,20 @@ def backward(g, a, b, axis=-1):
     return np.stack(by_a, axis), np.stack(by_b, axis)
 
 
+def cancellation(a, b, dtype, axis=-1):
+    """Each component is the difference of two rounded products."""
+    products = (np.roll(a, shift, axis) * np.roll(b, -shift, axis) for shift in (1, -1))
+    return epsilon(dtype) * sum(map(np.abs, products))
+
+
 CROSS = Table(
     "cross",
     forward=lambda a, b, axis=-1: np.cross(a, b, axis=axis),
     backward=backward,
     inputs=2,
-    ulps=16,
+    forward_slack=cancellation,
+    backward_slack=lambda g, a, b, **params: tuple(cancellation(g, x, **params) for x in (b, a)),
+    ulps=1,
     cases=[
         Case((2, 5, 3)),
         Case((3,)),

@@ -1,6 +1,6 @@
 import numpy as np
 
-from cases.table import INF, NAN, Bad, Case, Known, Table
+from cases.table import INF, NAN, Bad, Case, Known, Table, epsilon
 
 
 def shared_axes(x, axis):
@@ -38,8 +38,7 @@ def backward(g, x, step, **params):
 def backward_slack(g, x, step, dtype, **params):
     """The step's terms may cancel, and each has the rounding error of x / step."""
     sizes = np.abs(g) * (np.abs(levels(x, step, **params)[2]) + 1)
-    eps = np.finfo(np.result_type(dtype, np.float32)).eps
-    return 0, eps * np.reshape(sizes.sum(shared_axes(x, params.get("axis"))), -1)
+    return 0, epsilon(dtype) * np.reshape(sizes.sum(shared_axes(x, params.get("axis"))), -1)
 
 
 FAKE_QUANTIZE = Table(

@@ -64,6 +64,8 @@ LARGE = [
     Case((1, 3, 20011), factor=3),
     Case((3, 19, 23, 45), factor=3, layout="NHWC"),
     Case((1, 25, 41, 43), factor=5),
+    Case((1, 804, 7, 7), factor=2),
+    Case((1, 5, 701, 12), factor=2, layout="NHWC"),
 ]
 EMPTY = [Case((0, 4, 2, 2), factor=2), Case((1, 4, 0, 2), factor=2)]
 EIGHT = np.arange(8).reshape(1, 8, 1, 1)

@@ -1,6 +1,6 @@
 import numpy as np
 
-from cases.table import INF, NAN, Bad, Case, Known, Table, elementwise_shapes
+from cases.table import INF, NAN, Bad, Case, Known, Table, elementwise_shapes, epsilon
 
 
 def q(v, bits):
@@ -10,7 +10,7 @@ def q(v, bits):
 def step_near_ties(v, dtype, bits):
     """Within rounding error of a tie, but not on it, either neighbouring level is right."""
     steps = 2**bits - 1
-    reach = 4 * steps * np.finfo(np.result_type(dtype, np.float32)).eps
+    reach = 4 * steps * epsilon(dtype)
     distance = np.abs(v * steps % 1 - 0.5)
     return np.where((distance < reach) & (v != 0.5) & (bits != 32), 1 / steps, 0)
 
@@ -35,11 +35,18 @@ def unit_weight(w, per):
 def weight_forward(w, bits, per="tensor"):
     if bits == 1 and w.size:
         return sign(w) * np.abs(w).mean(weight_axes(w, per), keepdims=True)
-    return w if bits == 32 else 2 * q(unit_weight(w, per), bits) - 1
+    steps = 2**bits - 1
+    return w if bits == 32 else (2 * np.rint(unit_weight(w, per) * steps) - steps) / steps
 
 
 def weight_backward(g, w, bits, per="tensor"):
     return g if bits in (1, 32) else g * (1 - np.tanh(w) ** 2) / tanh_range(w, per)
+
+
+def weight_backward_slack(g, w, dtype, bits, per="tensor"):
+    """1 - tanh(w)**2 magnifies the error of tanh where that is near 1."""
+    error = 6 * epsilon(dtype) * np.tanh(w) ** 2
+    return 0 if bits in (1, 32) else np.abs(g) * error / tanh_range(w, per)
 
 
 def sample_range(g):
@@ -49,6 +56,20 @@ def sample_range(g):
 def gradient_backward(g, x, bits):
     """The expected value. A sample whose range is not finite has no levels."""
     return np.where(np.isfinite(sample_range(g)) | (bits == 32), g, NAN)
+
+
+def nearest_level(found, g, times, bits):
+    """Each draw is one of the two levels around g, or also the next if g is all but on one."""
+    top, steps = sample_range(g), 2**bits - 1
+    if bits == 32:
+        return g
+    position, drawn = ((each / top + 1) / 2 * steps for each in (g, found))
+    reach = 4 * steps * epsilon(np.float32)
+    low, high = (
+        np.clip(x, 0, steps) for x in (np.floor(position - reach), np.ceil(position + reach))
+    )
+    level = np.clip(np.rint(drawn * times) / times, low, high)
+    return np.where(top == 0, 0, top * (2 * level - steps) / steps)
 
 
 def only_at_full_precision(bits=None, **_):
@@ -100,7 +121,8 @@ QUANTIZE_WEIGHT = Table(
         2 * step_near_ties(unit_weight(w, per), dtype, bits) * (bits != 1)
     ),
     is_derivative=only_at_full_precision,
-    ulps=16,
+    backward_slack=weight_backward_slack,
+    ulps=8,
     cases=[
         *(Case((4, 3, 5), bits=bits) for bits in (2, 1, 8, 16, 32)),
         *(Case((4, 3, 5), bits=bits, per="filter") for bits in (1, 3)),
@@ -119,6 +141,7 @@ QUANTIZE_WEIGHT = Table(
         Known([0, 0], [0, 0], [1, 1], bits=1),
         Known([0, 0], [1 / 3, 1 / 3], [1, 1], bits=2),
         Known([[0, 0], [-INF, 1e-3]], [[1 / 3] * 2, [-1, 1 / 3]], bits=2, per="filter"),
+        Known([-1e-30, -1e-6, 0.8047, 0.8048, 30], [1 / 3, -1 / 3, 1 / 3, 1, 1], bits=2),
         Known([6e4, -6e4], [6e4, -6e4], dtype="float16", bits=1),
         Known(MATRIX, sign(MATRIX) * np.abs(MATRIX).mean(), bits=1),
     ],
@@ -129,9 +152,7 @@ QUANTIZE_GRADIENT = Table(
     "quantize_gradient",
     forward=lambda x, bits: x,
     backward=gradient_backward,
-    backward_slack=lambda g, x, dtype, bits: (
-        0 if bits == 32 else 2 * sample_range(g) / (2**bits - 1)
-    ),
+    nearest_gradient=nearest_level,
     is_derivative=only_at_full_precision,
     ulps=4,
     cases=[*(Case((4, 3, 5), bits=bits) for bits in (8, 1, 16, 32)), Case((9,), bits=4)],

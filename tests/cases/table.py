@@ -14,6 +14,18 @@ LENGTHS = (1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 67, 129)
 """Around the vector widths of all instruction sets and dtypes."""
 
 
+def epsilon(dtype):
+    """That of the type that is computed in."""
+    return np.finfo(np.result_type(dtype, np.float32)).eps
+
+
+def storage_error(values, dtype):
+    """What storing a computed value can lose: nothing, except in float16 and below the normals."""
+    limits = np.finfo(dtype)
+    relative = limits.eps / 2 if limits.eps > epsilon(dtype) else 0
+    return np.maximum(relative * np.abs(values), np.longdouble(limits.tiny) * limits.eps / 2)
+
+
 class Case:
     def __init__(self, shape, **params):
         self.shape, self.params = shape, params
@@ -62,12 +74,15 @@ class Table:
     other_inputs: Callable = None
     """``other_inputs(random, x, **params)``, if those after the first aren't drawn like it."""
     ulps: int = 0
-    """Relative error in units of the dtype's epsilon, and absolute error for values below 1."""
+    """Relative error, in units of `epsilon`."""
     is_derivative: Callable = lambda **params: params.get("grad") != "ste"
     forward_slack: Callable = lambda *inputs, dtype, **params: 0
     backward_slack: Callable = lambda g, *inputs, dtype, **params: 0
-    """Extra absolute error per element, where the definition itself leaves room. A tuple for
-    several gradients."""
+    """Extra absolute error per element, where terms cancel or the definition leaves room. A tuple
+    for several gradients."""
+    nearest_gradient: Callable = None
+    """For a random gradient, ``nearest_gradient(found, expected, times, **params)``: of the values
+    that the mean of so many draws can have, the nearest to the one found."""
 
     def __repr__(self):
         return self.name

@@ -1,6 +1,6 @@
 import numpy as np
 
-from cases.table import NUMBERS, Bad, Case, Known, Table, channels_first, phases
+from cases.table import NUMBERS, Bad, Case, Known, Table, channels_first, epsilon, phases
 
 
 @channels_first
@@ -22,7 +22,10 @@ UPSAMPLE = Table(
     forward,
     backward,
     dtypes=NUMBERS,
-    ulps=8,
+    backward_slack=lambda g, x, dtype, **params: (
+        2 * epsilon(dtype) * backward(np.abs(g), x, **params)  # The terms may cancel.
+    ),
+    ulps=1,
     cases=[
         Case((2, 3, 3, 5), factor=2),
         Case((2, 3, 3, 5), factor=(2, 3)),
@@ -35,6 +38,7 @@ UPSAMPLE = Table(
         Case((2, 3, 5), factor=3),
         Case((2, 5, 3), factor=2, layout="NWC"),
         Case((2, 2, 3, 4), factor=(2, 3), layout="NHWC"),
+        Case((1, 1, 2, 2), factor=9, layout="NHWC"),
         Case((2, 2, 3, 1), factor=2, layout="NHWC"),
         Case((2, 2, 2, 3, 2), factor=(2, 1, 3)),
         Case((1, 2, 2, 2, 3), factor=2, layout="NDHWC"),
@@ -43,7 +47,12 @@ UPSAMPLE = Table(
         *(Case((1, 2, 2, n), factor=f) for f in (2, 3, 4)),
         Case((1, 2, n), factor=2, layout="NWC"),
     ],
-    large=[Case((3, 5, 33, 35), factor=2), Case((1, 1, 20011), factor=3)],
+    large=[
+        Case((3, 5, 33, 35), factor=2),
+        Case((1, 1, 20011), factor=3),
+        Case((3, 70, 7, 7), factor=2),
+        Case((2, 3, 2200), factor=3, layout="NWC"),
+    ],
     empty=[Case((0, 1, 2), factor=2), Case((1, 1, 0, 2), factor=2)],
     known=[
         Known([[[[1, 2]]]], [[1, 1, 1, 2, 2, 2]] * 2, 6, factor=(2, 3)),
