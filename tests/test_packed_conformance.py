@@ -164,7 +164,7 @@ def test_parameters_of_another_length_or_type_are_refused(case, change):
         ("must have 32 channels", {"data_form": LAST}),
         ("must have rank 3", {"kernel": (9,), "stride": (1,), "dilate": (1,), "pad": (4,)}),
         ("wholly in its padding", packed.pooling((2, 2), (2, 2), (2, 0))),
-        ("kernel's length", packed.pooling((2,), (2,), (0,))),
+        ("an item for each axis", packed.pooling((2,), (2,), (0,))),
         (
             "exceed 32 bits",
             {"channels": 3670, "weight_coding": (8, "odd"), "data_coding": unsigned(8)},

@@ -152,7 +152,36 @@ def padded(x, value, mode="constant"):
     return conv(S.pad(x, mode, (0, 0, 0, 0, 1, 1, 2, 2), value), pad=(0, 0))
 
 
+def fire(x):
+    x = act(norm(conv(act(x))))
+    return conv(pool(S.concat(act(norm(conv(x))), act(norm(conv(x, kernel=(1, 1)))))), 64)
+
+
+def dense_block(x):
+    x = conv(act(x))
+    for channels in (32, 64):
+        x = S.concat(x, conv(act(S.relu(S.BatchNorm(x))), channels))
+    return x.mean(2)
+
+
 NETS = {
+    "fire": (
+        fire,
+        [
+            LAYER,
+            LAYER,
+            "quantize_activation",
+            LAYER,
+            "quantize_activation",
+            "Concat",
+            "pool",
+            LAYER,
+        ],
+    ),
+    "dense_block": (
+        dense_block,
+        [LAYER, ENCODE, LAYER, "Concat", "transpose", ENCODE, LAYER, "Concat", "mean"],
+    ),
     "post_activation": (post_activation, [LAYER, LAYER, RESIDUAL, LAYER]),
     "own_quantizers": (own_quantizers, [LAYER, LAYER, LAYER, RESIDUAL]),
     "pre_activation": (pre_activation, [LAYER, ENCODE, RESIDUAL]),
@@ -196,7 +225,7 @@ NETS = {
     ),
     "no_flatten": (
         lambda x: conv(act(S.BatchNorm(dense(act(norm(conv(act(x)))), 6, 32, flatten=False)))),
-        [LAYER, LAYER, "BatchNorm", LAYER],
+        [LAYER, LAYER, "transpose", ENCODE, LAYER],
     ),
     "concat": (
         lambda x: conv(S.concat(act(x), act(-x)), 64),
@@ -291,6 +320,7 @@ def random_graph(random):
         lambda x: dense(pick([x, x.flatten()]), 128, 128).reshape((0, 8, 4, 4)),
         lambda x: x.clip(-0.5, 2),
         S.relu,
+        S.tanh,
         S.Dropout,
     ]
     values = [S.var("data")]

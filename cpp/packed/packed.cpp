@@ -87,6 +87,14 @@ MXOPS_KERNEL(packed_layer, Single, int64_t images, int64_t images_at_once, bool 
   }
 }
 
+MXOPS_KERNEL(packed_pool, Single, int64_t images, int64_t channels, Integers rows,
+             Integers columns) {
+  const Pooling pooling{axis_of(rows), axis_of(columns)};
+  const int64_t size = images * pooling.rows.input * pooling.columns.input * channels;
+  pool(pooling, images, channels, call.input<float>(0), call.output<float>(0),
+       threads_for(size, call.threads));
+}
+
 MXOPS_KERNEL(packed_encode, Single, int64_t pixels, int64_t channels, Integers levels, float step) {
   const Coder coder(quantizer_of(levels, step));
   const auto* data = call.input<float>(0);

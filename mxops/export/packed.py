@@ -20,6 +20,7 @@ from mxops.export.packed_layers import (
     UnpackableError,
     activation_codings,
 )
+from mxops.export.packed_layouts import with_channels_last
 from mxops.export.packed_nodes import NodeWriter
 from mxops.export.sizes import Axes
 from mxops.export.verification import verify as verify_export
@@ -53,7 +54,8 @@ def export_packed(model: Model) -> MXNetExport:
     model = _with_shared_quantizers(model, activation_codings(model, find_quantizers(model)))
     codings = activation_codings(model, find_quantizers(model))
     layers, in_float, fates = _sort_layers(model, codings)
-    writer = NodeWriter(model, fuse(model, layers, codings), in_float)
+    fused = fuse(model, layers, codings)
+    writer = NodeWriter(model, fused, with_channels_last(model, fused, codings), in_float)
     # The packed parameters are left out of this, or their weights would be unpacked for good.
     graph, params = fold_constants(writer.write(), model.params)
     params.update(

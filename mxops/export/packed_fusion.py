@@ -1,4 +1,4 @@
-"""Folds what lies between packed layers into them, and chooses the form in which values pass."""
+"""Folds what lies between packed layers into them, and hands on codes where it can."""
 
 from __future__ import annotations
 
@@ -15,9 +15,6 @@ from mxops.export.model import Model
 from mxops.export.packed_layers import Layer
 from mxops.ops.clip import ClipProp
 from mxops.ops.packed import (
-    CHANNELS_FIRST,
-    CHANNELS_LAST,
-    CODES,
     UNSIGNED,
     Coding,
     pooling_stays_inside,
@@ -28,6 +25,8 @@ import numpy as np
 SUMS = ("elemwise_add", "broadcast_add", "_npi_add")
 PRODUCTS_WITH_NUMBER = ("_mul_scalar", "_npi_multiply_scalar")
 SUMS_WITH_NUMBER = ("_plus_scalar", "_npi_add_scalar")
+KEEP_LAYOUT = ("Concat", "Pooling", *SUMS)
+"""After one of these, a BatchNorm is probably still between packed nodes."""
 UNBOUNDED = (-math.inf, math.inf)
 RELU = (0, math.inf)
 
@@ -45,8 +44,8 @@ class Fused:
     residual: Entry | None = None
     bounds: tuple[float, float] = UNBOUNDED
     pooling: dict[str, Any] = field(default_factory=dict)
-    form: str = CHANNELS_FIRST
     coding: Coding | None = None
+    """Of its output, if that is codes."""
 
     @property
     def output(self) -> Entry:
@@ -64,7 +63,6 @@ def fuse(model: Model, layers: Sequence[Layer], codings: Mapping[int, Coding]) -
     for each in fusion.fused:
         fusion.absorb_pooling_and_quantizer(each)
     fusion.absorb_input_quantizers()
-    fusion.choose_forms()
     return fusion.fused
 
 
@@ -99,7 +97,7 @@ class _Fusion:
             gain, shift = affine
             fused.scale, fused.bias = fused.scale * gain, fused.bias * gain + shift
             self._absorb(fused, index)
-        if index and self.nodes[index]["op"] in SUMS and self._is_ordinary(fused):
+        if index and self.nodes[index]["op"] in SUMS and is_ordinary(self.model, fused):
             (other,) = (entry for entry in self.nodes[index]["inputs"] if entry != fused.output)
             if self.model.values[other] == self.model.values[fused.output]:
                 fused.residual = other
@@ -111,17 +109,12 @@ class _Fusion:
             return attributes_of(node)["scalar"], 0
         if node["op"] in SUMS_WITH_NUMBER:
             return 1, attributes_of(node)["scalar"]
-        return affine_of(self.model, index) if self._is_ordinary(fused) else None
-
-    def _is_ordinary(self, fused: Fused) -> bool:
-        """Its channels are on axis 1, unlike those of a dense layer that does not flatten."""
-        rank = len(self.model.values[fused.output].shape)
-        return rank == 2 or fused.layer is None or not fused.layer.is_dense
+        return affine_of(self.model, index) if is_ordinary(self.model, fused) else None
 
     def absorb_pooling_and_quantizer(self, fused: Fused) -> None:
         """Clipping, max pooling and a quantizer all keep order, so pooling may come anywhere."""
         while index := self._next(fused.output):
-            if bounds := _bounds(self.nodes[index]):
+            if bounds := bounds_of(self.nodes[index]):
                 low, high = np.clip(fused.bounds, *bounds)
                 fused.bounds = low, high
             elif not fused.pooling and (pooling := self._pooling(fused, index)):
@@ -135,49 +128,30 @@ class _Fusion:
         after = None if fused.pooling else self._next((index, 0))
         pooling = self._pooling(fused, after) if after else None
         last = after if after and pooling else index
-        if self._is_ordinary(fused) and self._all_take((last, 0), CODES):
-            fused.form, fused.coding = CODES, self.codings[index]
+        if is_ordinary(self.model, fused) and self._all_take((last, 0), as_codes=True):
+            fused.coding = self.codings[index]
             fused.pooling = pooling or fused.pooling
             for each in dict.fromkeys((index, last)):
                 self._absorb(fused, each)
 
     def _pooling(self, fused: Fused, index: int) -> dict[str, Any] | None:
-        node = self.nodes[index]
-        if node["op"] != "Pooling" or fused.layer is None or fused.layer.is_dense:
-            return None
-        given = attributes_of(node)
-        kernel, stride, pad = (given[key] for key in ("kernel", "stride", "pad"))
-        rounds_up = given["pooling_convention"] == "full"
-        if (
-            given["pool_type"] != "max"
-            or given["global_pool"]
-            or given["layout"] not in (None, "NCW", "NCHW")
-            or given["pooling_convention"] == "same"
-            or not pooling_stays_inside(kernel, stride, pad, rounds_up)
-        ):
-            return None
-        return {
-            "pool_kernel": kernel,
-            "pool_stride": stride,
-            "pool_pad": pad,
-            "pool_ceil": rounds_up,
-        }
+        return pooling_of(self.nodes[index]) if fused.layer and not fused.layer.is_dense else None
 
-    def _all_take(self, entry: Entry, form: str) -> bool:
-        """Whether all readers are packed nodes that can read the entry in this form."""
+    def _all_take(self, entry: Entry, *, as_codes: bool) -> bool:
+        """Whether all readers are packed nodes that can read the entry."""
         owners = [self.owners.get(index) for index in self.readers[entry]]
         return all(
             owner is not None
             and entry in (owner.data, owner.residual)
-            and (form == CHANNELS_FIRST or self._is_ordinary(owner))
-            and (form != CODES or entry != owner.data or owner.quantizes_data)
+            and (not as_codes or is_ordinary(self.model, owner))
+            and (not as_codes or entry != owner.data or owner.quantizes_data)
             for owner in owners
         )
 
     def absorb_input_quantizers(self) -> None:
         """A layer applies its own, unless a BatchNorm between two packed nodes joins it."""
         for index, coding in self.codings.items():
-            if index in self.owners or not self._all_take((index, 0), CHANNELS_FIRST):
+            if index in self.owners or not self._all_take((index, 0), as_codes=False):
                 continue
             if encoder := self._encoder(index, coding):
                 self._add(encoder)
@@ -193,31 +167,45 @@ class _Fusion:
 
     def _encoder(self, index: int, coding: Coding) -> Fused | None:
         nodes, (source, _) = [index], self.nodes[index]["inputs"][0]
-        if coding.kind == UNSIGNED and _bounds(self.nodes[source]) == RELU:
+        if coding.kind == UNSIGNED and bounds_of(self.nodes[source]) == RELU:
             nodes, (source, _) = [source, index], self.nodes[source]["inputs"][0]
         nodes = [source, *nodes]
         affine = affine_of(self.model, source)
         if affine is None or source in self.owners:
             return None
         data = self.nodes[source]["inputs"][0]
-        maker = self.owners.get(data[0])
-        if maker is None or maker.output != data or not self._is_ordinary(maker):
+        if data[0] not in self.owners and self.nodes[data[0]]["op"] not in KEEP_LAYOUT:
             return None
-        encoder = Fused(None, data, nodes, *affine, form=CODES, coding=coding)
+        encoder = Fused(None, data, nodes, *affine, coding=coding)
         is_chain = [self._next((each, 0)) for each in nodes[:-1]] == nodes[1:]
-        return encoder if is_chain and self._all_take((index, 0), CODES) else None
-
-    def choose_forms(self) -> None:
-        for each in self.fused:
-            if (
-                each.form != CODES
-                and self._is_ordinary(each)
-                and self._all_take(each.output, CHANNELS_LAST)
-            ):
-                each.form = CHANNELS_LAST
+        return encoder if is_chain and self._all_take((index, 0), as_codes=True) else None
 
 
-def _bounds(node: Node) -> tuple[float, float] | None:
+def is_ordinary(model: Model, fused: Fused) -> bool:
+    """Its channels are on axis 1, unlike those of a dense layer that does not flatten."""
+    rank = len(model.values[fused.output].shape)
+    return rank == 2 or fused.layer is None or not fused.layer.is_dense
+
+
+def pooling_of(node: Node) -> dict[str, Any] | None:
+    """The parameters for a max pooling that our kernel can do."""
+    if node["op"] != "Pooling":
+        return None
+    given = attributes_of(node)
+    kernel, stride, pad = (given[key] for key in ("kernel", "stride", "pad"))
+    ceil = given["pooling_convention"] == "full"
+    if (
+        given["pool_type"] != "max"
+        or given["global_pool"]
+        or given["layout"] not in (None, "NCW", "NCHW")
+        or given["pooling_convention"] == "same"
+        or not pooling_stays_inside(kernel, stride, pad, ceil)
+    ):
+        return None
+    return {"pool_kernel": kernel, "pool_stride": stride, "pool_pad": pad, "pool_ceil": ceil}
+
+
+def bounds_of(node: Node) -> tuple[float, float] | None:
     """Of a ReLU or a clip."""
     if node["op"] == CUSTOM and isinstance(operator := operator_of(node), ClipProp):
         low, high = operator.a_min, operator.a_max

@@ -3,25 +3,28 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from mxops._core import Array, Operator
 from mxops.export.graph import CUSTOM, Entry, Graph, Node, make_node, make_variable
 from mxops.export.low_bit import LowBitLayer
 from mxops.export.model import Model
-from mxops.export.packed_fusion import Fused
+from mxops.export.packed_fusion import Fused, pooling_of
 from mxops.export.packed_layers import Layer, coding_of
+from mxops.export.packed_layouts import CONCATENATIONS, arrays_read
 from mxops.export.packed_weights import pack_flat, pack_for
 from mxops.export.result import Codec
 from mxops.export.running import as_ndarray
 from mxops.ops.packed import (
     CHANNELS_FIRST,
+    CHANNELS_LAST,
     CODES,
     VERSION,
     Coding,
     PackedEncodeProp,
     PackedLayerProp,
+    PackedPoolProp,
     PackedResidualLayerProp,
     PackedWeightsProp,
 )
@@ -33,13 +36,20 @@ class NodeWriter:
     """A node takes the name of the last one that it stands for, so that it can be verified."""
 
     def __init__(
-        self, model: Model, fused: Sequence[Fused], in_float: Sequence[LowBitLayer]
+        self,
+        model: Model,
+        fused: Sequence[Fused],
+        channels_last: Collection[int],
+        in_float: Sequence[LowBitLayer],
     ) -> None:
         self.model, self.names = model, model.graph.names()
         self.fused = {each.output: each for each in fused}
+        self.forms = {each.output: CODES for each in fused if each.coding}
+        self.forms.update(((index, 0), CHANNELS_LAST) for index in channels_last)
         self.in_float = {each.weight.index: each for each in in_float}
         self.params: dict[str, Any] = {}
         self._moved: dict[int, int] = {}
+        self._transposed: dict[Entry, Entry] = {}
         self._weights: dict[tuple[str, bytes], Entry] = {}
 
     def write(self) -> Graph:
@@ -51,7 +61,7 @@ class NodeWriter:
             elif index in self.in_float:
                 entry = self._weights_node(copy, self.in_float[index], node["name"])
             else:
-                entry = copy.add(node)
+                entry = self._stock_node(copy, index, node)
             self._moved[index] = entry[0]
             return entry
 
@@ -59,17 +69,30 @@ class NodeWriter:
 
     def codecs(self) -> dict[str, Codec]:
         return {
-            self.model.graph.nodes[index]["name"]: _codec(each.coding)
-            for (index, _), each in self.fused.items()
-            if each.form != CHANNELS_FIRST
+            self.model.graph.nodes[entry[0]]["name"]: _codec(
+                self.fused[entry].coding if form == CODES else None
+            )
+            for entry, form in self.forms.items()
         }
 
+    def _stock_node(self, copy: Graph, index: int, node: Node) -> Entry:
+        if (index, 0) not in self.forms:
+            for place, entry in enumerate(self.model.graph.nodes[index]["inputs"]):
+                node["inputs"][place] = self._read_as(copy, entry, CHANNELS_FIRST)
+            return copy.add(node)
+        for place, entry in enumerate(arrays_read(self.model, index)):
+            node["inputs"][place] = self._read_as(copy, entry, CHANNELS_LAST)
+        if pooling := pooling_of(node):
+            operator = PackedPoolProp(version=VERSION, **pooling)
+            return _custom(copy, operator, node["name"], node["inputs"])
+        if node["op"] in CONCATENATIONS:
+            node["attrs"]["dim"] = str(len(self.model.values[index, 0].shape) - 1)
+        return copy.add(node)
+
     def _fused_node(self, copy: Graph, fused: Fused, name: str) -> Entry:
-        data, form = self._read(fused.data)
         if fused.layer is not None:
             return self._layer_node(copy, fused, fused.layer, name)
-        if form == CHANNELS_FIRST:
-            data = self._channels_last(copy, fused.data, name)
+        data = self._read_as(copy, fused.data, CHANNELS_LAST)
         operator = PackedEncodeProp(version=VERSION, coding=fused.coding)
         return _custom(copy, operator, name, [data, self._store_affine(copy, name, fused)])
 
@@ -80,12 +103,13 @@ class NodeWriter:
             data = copy.add(make_node("Flatten", self.names.new(f"{name}_flat"), [data]))
             if form != CHANNELS_FIRST:
                 weights = np.moveaxis(weights.reshape(-1, *shape[1:]), 1, -1).reshape(weights.shape)
-        settings, residuals = _settings(fused, layer, form), []
+        settings, residuals = _settings(fused, layer), []
+        settings.update(data_form=form, output_form=self.forms.get(fused.output, CHANNELS_FIRST))
         if fused.residual is not None:
             residual, form = self._read(fused.residual)
-            if form == CHANNELS_FIRST:
-                residual = self._channels_last(copy, fused.residual, name)
-            elif form == CODES:
+            if form != CODES:
+                residual = self._read_as(copy, fused.residual, CHANNELS_LAST)
+            else:
                 settings.update(
                     residual_form=CODES, residual_coding=self.fused[fused.residual].coding
                 )
@@ -110,16 +134,23 @@ class NodeWriter:
         return copy.add(make_node("Cast", name, [single], dtype=dtype))
 
     def _read(self, entry: Entry) -> tuple[Entry, str]:
-        form = self.fused[entry].form if entry in self.fused else CHANNELS_FIRST
-        return (self._moved[entry[0]], entry[1]), form
+        return (self._moved[entry[0]], entry[1]), self.forms.get(entry, CHANNELS_FIRST)
 
-    def _channels_last(self, copy: Graph, entry: Entry, reader: str) -> Entry:
-        rank = len(self.model.values[entry].shape)
-        source, _ = self._read(entry)
-        if rank == 2:
+    def _read_as(self, copy: Graph, entry: Entry, form: str) -> Entry:
+        source, present = self._read(entry)
+        if present == form or (rank := len(self.model.values[entry].shape)) == 2:
             return source
-        name, axes = self.names.new(f"{reader}_channels_last"), (0, *range(2, rank), 1)
-        return copy.add(make_node("transpose", name, [source], axes=str(axes)))
+        if entry not in self._transposed:
+            name = self.names.new(f"{copy.nodes[source[0]]['name']}_{form}")
+            axes = (
+                (0, *range(2, rank), 1)
+                if form == CHANNELS_LAST
+                else (0, rank - 1, *range(1, rank - 1))
+            )
+            self._transposed[entry] = copy.add(
+                make_node("transpose", name, [source], axes=str(axes))
+            )
+        return self._transposed[entry]
 
     def _store(self, copy: Graph, wish: str, array: Array) -> Entry:
         name = self.names.new(wish)
@@ -138,7 +169,7 @@ class NodeWriter:
         return self._weights[key]
 
 
-def _settings(fused: Fused, layer: Layer, data_form: str) -> dict[str, Any]:
+def _settings(fused: Fused, layer: Layer) -> dict[str, Any]:
     filters, channels = layer.weights.shape[:2]
     low, high = (float(bound) if math.isfinite(bound) else None for bound in fused.bounds)
     return {
@@ -147,12 +178,10 @@ def _settings(fused: Fused, layer: Layer, data_form: str) -> dict[str, Any]:
         "filters": filters,
         **layer.geometry,
         "weight_coding": layer.weight_coding,
-        "data_form": data_form,
         "data_coding": layer.data_coding,
         "low": low,
         "high": high,
         **fused.pooling,
-        "output_form": fused.form,
         "output_coding": fused.coding,
     }
 

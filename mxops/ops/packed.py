@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, NamedTuple, Optional
 
@@ -152,7 +152,27 @@ class _Packed(Operator):
         super().__init__(**given)
 
 
-class PackedLayerProp(_Packed, op_type="mxops_packed_layer"):
+class _Pools(_Packed):
+    pool_kernel: Extents = ()
+    pool_stride: Extents = ()
+    pool_pad: Padding = ()
+    pool_ceil: Flag = False
+
+    def _check_pooling(self, ranks: Collection[int]) -> None:
+        pooling = self.pool_kernel, self.pool_stride, self.pool_pad
+        if set(map(len, pooling)) not in ({rank} for rank in ranks):
+            raise ValueError(
+                "pool_kernel, pool_stride and pool_pad must have an item for each axis"
+            )
+        if not pooling_stays_inside(*pooling, self.pool_ceil):
+            raise ValueError("a window of the pooling could lie wholly in its padding")
+
+    def _pool(self, extents: Iterable[int]) -> list[_Axis]:
+        windows = zip(extents, self.pool_kernel, self.pool_stride, self.pool_pad)
+        return [_slide(extent, k, s, 1, p, self.pool_ceil) for extent, k, s, p in windows]
+
+
+class PackedLayerProp(_Pools, op_type="mxops_packed_layer"):
     """A dense layer or convolution, then clipping, max pooling and a quantizer."""
 
     arguments: tuple[str, ...] = ("data", "weight", "affine")
@@ -170,10 +190,6 @@ class PackedLayerProp(_Packed, op_type="mxops_packed_layer"):
     data_coding: ValueCoding
     low: Bound = None
     high: Bound = None
-    pool_kernel: Extents = ()
-    pool_stride: Extents = ()
-    pool_pad: Padding = ()
-    pool_ceil: Flag = False
     output_form: Form = CHANNELS_FIRST
     output_coding: ValueCoding = None
 
@@ -199,11 +215,7 @@ class PackedLayerProp(_Packed, op_type="mxops_packed_layer"):
         rank = len(self.kernel)
         if {len(self.stride), len(self.dilate), len(self.pad)} != {rank}:
             raise ValueError("kernel, stride, dilate and pad must have one length")
-        pooling = self.pool_kernel, self.pool_stride, self.pool_pad
-        if set(map(len, pooling)) not in ({0}, {rank}):
-            raise ValueError("pool_kernel, pool_stride and pool_pad must have kernel's length")
-        if not pooling_stays_inside(*pooling, self.pool_ceil):
-            raise ValueError("a window of the pooling could lie wholly in its padding")
+        self._check_pooling((0, rank))
 
     @property
     def _fan_in(self) -> int:
@@ -235,9 +247,7 @@ class PackedLayerProp(_Packed, op_type="mxops_packed_layer"):
         extents = data[2:] if is_first else data[1 : 1 + rank]
         windows = zip(extents, self.kernel, self.stride, self.dilate, self.pad)
         axes = [_slide(*each, ceil=False) for each in windows]
-        pools = zip(axes, self.pool_kernel, self.pool_stride, self.pool_pad)
-        pooling = [_slide(axis.output, k, s, 1, p, self.pool_ceil) for axis, k, s, p in pools]
-        return data[: 1 if rank else -1], axes, pooling
+        return data[: 1 if rank else -1], axes, self._pool(axis.output for axis in axes)
 
     def _result(self, data: Shape | None, form: str, pooled: bool) -> Spec:
         if data is None:
@@ -324,6 +334,28 @@ class PackedResidualLayerProp(PackedLayerProp, op_type="mxops_packed_residual_la
 
     def _residual_arguments(self) -> dict[str, Any]:
         return _activations("residual", FORMS.index(self.residual_form), self.residual_coding)
+
+
+class PackedPoolProp(_Pools, op_type="mxops_packed_pool"):
+    """Max pooling of floats that have their channels last."""
+
+    dtypes = ("float32",)
+
+    def check_parameters(self) -> None:
+        self._check_pooling((1, 2))
+
+    def output_shape(self, shape: Shape) -> Shape:
+        if len(shape) != len(self.pool_kernel) + 2:
+            raise ValueError(f"data must have rank {len(self.pool_kernel) + 2}, got shape {shape}")
+        return shape[0], *(axis.output for axis in self._pool(shape[1:-1])), shape[-1]
+
+    def forward_kernel(self, data: Tensor) -> Launch:
+        images, *extents, channels = data.shape
+        rows, columns = [_Axis(), *self._pool(extents)][-2:]
+        return Launch(
+            "packed_pool",
+            {"images": images, "channels": channels, "rows": rows, "columns": columns},
+        )
 
 
 class PackedEncodeProp(_Packed, op_type="mxops_packed_encode"):

@@ -62,6 +62,12 @@ def windows(x, kernel, stride, dilate, pad, fill, ceil=False):
         yield x[(slice(None), *(slice(t * d, t * d + n * s, s) for t, d, s, n in along))]
 
 
+def pooled(x, pool_kernel, pool_stride, pool_pad, pool_ceil=False, **others):
+    return np.max(
+        list(windows(x, pool_kernel, pool_stride, (1, 1), pool_pad, -np.inf, pool_ceil)), 0
+    )
+
+
 class PackedCase:
     op_type = ""
 
@@ -167,12 +173,20 @@ class Layer(PackedCase):
         y = (y if residual is None else y + residual).clip(
             p.get("low", -np.inf), p.get("high", np.inf)
         )
-        if "pool_kernel" in p:
-            geometry = p["pool_kernel"], p["pool_stride"], p["dilate"] and (1, 1), p["pool_pad"]
-            y = np.max(list(windows(y, *geometry, -np.inf, p.get("pool_ceil"))), axis=0)
+        y = pooled(y, **p) if "pool_kernel" in p else y
         if p["output_form"] == CODES:
             return encode(y, p["output_coding"])
         return np.moveaxis(y, -1, 1) if p["kernel"] and p["output_form"] == FIRST else y
+
+
+class Pool(PackedCase):
+    op_type = "mxops_packed_pool"
+
+    def draw(self, random):
+        return [draw_values(random, self.shape, LAST)]
+
+    def forward(self, x):
+        return pooled(x, **self.params)
 
 
 class Encode(PackedCase):
@@ -263,6 +277,8 @@ def _geometries(w, x):
 
 CASES = [
     *(case for product in PRODUCTS for case in _geometries(*product)),
+    Pool((2, 9, 21), **pooling((3,), (2,), (1,))),
+    Pool((2, 7, 8, 5), **pooling((3, 2), (2, 2), (1, 0), pool_ceil=True)),
     *(Encode((2, 3, 21), coding=coding) for coding in (SIGN, unsigned(8), signed(3))),
     *(Weights((7, 3, 5, 11), coding) for coding in WEIGHT_CODINGS),
 ]
@@ -273,6 +289,7 @@ AROUND_THE_VECTOR_WIDTH = [
     case
     for n in LENGTHS
     for case in (
+        Pool((1, 3, n), **pooling((2,), (1,), (0,))),
         Encode((2, n), coding=signed(4)),
         Weights((3, n), (3, "odd")),
         *(Layer((1, n, 2, n), n, w, x, (1, 1)) for w, x in PRODUCTS),
@@ -285,6 +302,7 @@ LARGE = [
     *(Layer((1, 192, 4, 4), 192, w, x, data_form=LAST) for w, x in PRODUCTS),
     Layer((3, 4, 70, 80), 20, *PRODUCTS[2], residual_form=LAST, **pooling((2, 2), (2, 2), (0, 0))),
     Layer((2, 40, 30, 30), 40, *PRODUCTS[3], groups=40, padding_level=1),
+    Pool((2, 31, 30, 20), **pooling((3, 3), (2, 2), (1, 1))),
     Encode((700, 50), coding=unsigned(2)),
     Weights((301, 130), (5, "signed")),
 ]
