@@ -4,10 +4,11 @@ VENV ?= .venv
 MXNET ?= cpu
 BIN := $(VENV)/bin
 
-COMPILED := setup.py pyproject.toml mxops/_runtime/bridge.pyx $(wildcard cpp/*/*)
+COMPILED := setup.py pyproject.toml $(addprefix mxops/_runtime/,bridge.pyx compiler_flags.py) $(wildcard cpp/*/*)
 CPP := $(wildcard cpp/*/* tests/*.cpp benchmarks/*.cpp)
 # Two single-threaded processes get through the tests sooner than one with two threads.
 PYTEST = OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
+SET_UP_CU112 = $(MAKE) VENV=.venv-cu112 MXNET=cu112 .venv-cu112/with-cuda
 
 .PHONY: demo test lint bench test-sanitizers test-exhaustive test-old-cpu test-cu112 clean
 
@@ -26,8 +27,14 @@ lint: $(VENV)/with-test $(VENV)/with-lint
 	$(BIN)/clang-format --dry-run --Werror $(CPP)
 	$(BIN)/python tools/tidy.py $(filter %.cpp,$(CPP))
 
+ifeq ($(filter --gpu,$(ARGS)),)
 bench: $(VENV)/with-bench
 	$(BIN)/python benchmarks/run.py $(ARGS)
+else
+bench:
+	$(SET_UP_CU112)
+	tools/with-cuda .venv-cu112 .venv-cu112/bin/python benchmarks/run.py $(ARGS)
+endif
 
 test-sanitizers: $(VENV)/with-test
 	$(BIN)/pytest -m sanitizers
@@ -41,7 +48,7 @@ test-old-cpu: $(VENV)/installed
 
 test-cu112: BIN := .venv-cu112/bin
 test-cu112:
-	$(MAKE) VENV=.venv-cu112 MXNET=cu112 .venv-cu112/with-test .venv-cu112/with-cuda
+	$(SET_UP_CU112) .venv-cu112/with-test
 	tools/with-cuda .venv-cu112 env $(PYTEST)
 
 clean:

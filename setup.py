@@ -6,6 +6,7 @@ import ctypes
 import importlib.util
 import os
 import platform
+import runpy
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -15,17 +16,12 @@ from setuptools.command.build_ext import build_ext
 
 ON_X86 = platform.machine() == "x86_64"
 
-AVX2 = ["-mavx2", "-mfma", "-mf16c"]
-AVX512 = [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mbmi2"]
-AVX512_VNNI = [*AVX512, "-mavx512vnni", "-mavx512vpopcntdq"]
-X86_SETS = {"avx2": AVX2, "avx512": AVX512, "avx512vnni": AVX512_VNNI}
-INSTRUCTION_SETS = {"baseline": [], **(X86_SETS if ON_X86 else {})}
+FLAGS = runpy.run_path(str(Path(__file__).parent / "mxops" / "_runtime" / "compiler_flags.py"))
+COMMON_FLAGS, KERNEL_FLAGS = FLAGS["COMMON_FLAGS"], FLAGS["KERNEL_FLAGS"]
+INSTRUCTION_SETS = FLAGS["INSTRUCTION_SETS"] if ON_X86 else {"baseline": []}
 # A library leaves out the kernels that would gain little from it. They are found in an earlier one.
 LEFT_OUT = {"avx512": "packed", "avx512vnni": "kernels"}
 
-COMMON_FLAGS = ["-std=c++17", "-O2", "-g0", "-Wall", "-Wextra", "-fvisibility=hidden", "-fopenmp"]
-# A multiplication and an addition are fused only where the code asks for it.
-KERNEL_FLAGS = ["-ffp-contract=off", "-fno-math-errno"]
 # As MXNet's wheels were built, less what their headers can do without.
 HOST_ABI_FLAGS = [
     "-D_GLIBCXX_USE_CXX11_ABI=0",

@@ -20,7 +20,7 @@ SHAPE = (256,)
 CHAIN = 50
 
 
-def _chain(layer: Callable[[Any], Any]) -> Runner:
+def chain(layer: Callable[[Any], Any]) -> Runner:
     graph = mx.sym.var("x")
     for _ in range(CHAIN):
         graph = layer(graph)
@@ -32,9 +32,9 @@ def measure() -> Iterator[Case]:
     x = mx.nd.ones(SHAPE)
     nodes = race(
         {
-            "mxops": _chain(mxops.clip),
-            "MXNet": _chain(lambda x: x.clip(0, 1)),
-            "Python op": _chain(through_numpy(None, SHAPE)),
+            "mxops": chain(mxops.clip),
+            "MXNet": chain(lambda x: x.clip(0, 1)),
+            "Python op": chain(through_numpy(None, SHAPE)),
         },
         rounds=21,
     )

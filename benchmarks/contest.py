@@ -169,6 +169,17 @@ def measure(
 ) -> Iterator[Case]:
     other: peers.Peers = getattr(peers, row.operator)(row.shape, **row.params)
     ours = functools.partial(getattr(mxops, row.operator), **row.params)
+    return compare(row, ours, other, rounds, directions, with_numpy)
+
+
+def compare(
+    row: Row,
+    ours: Callable[..., Any],
+    other: peers.Peers,
+    rounds: int,
+    directions: Iterable[str] = DIRECTIONS,
+    with_numpy: bool = False,
+) -> Iterator[Case]:
     builds = {"mxops": ours, **{f"MXNet/{i}": build for i, build in enumerate(other.builtins)}}
     inputs = row.inputs()
     output = ours(*inputs)

@@ -19,6 +19,7 @@ TOPICS = [
     "kernels",
     "sizes",
     "calls",
+    "extend",
     "training",
     "export",
     "memory",
@@ -36,9 +37,10 @@ def load(name: str) -> Topic:
 def measure_apart(name: str, settings: dict[str, str]) -> list[Case]:
     """In a process of its own, because OpenMP and the allocator read their settings once."""
     with tempfile.NamedTemporaryFile("r") as file:
-        command = [sys.executable, __file__, "--only", name, "--measure-into", file.name]
+        command = [sys.executable, __file__, "--measure-into", name, file.name]
         variables = {**os.environ, "MXNET_SUBGRAPH_VERBOSE": "0", **settings}
-        subprocess.run(command, env=variables, check=True)
+        if subprocess.run(command, env=variables, check=False).returncode:
+            sys.exit(f"The topic {name} failed.")
         return [Case(*fields) for fields in json.load(file)]
 
 
@@ -46,16 +48,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("--only", nargs="+", choices=TOPICS, default=TOPICS, help="default: all topics")
+    add("--gpu", action="store_true", help="time the GPU path, in place of those topics")
     add("--out", type=Path, default=Path("out/bench"), metavar="DIR")
     add("--update-docs", action="store_true", help="also put these topics' results in docs/")
-    add("--measure-into", type=Path, help=argparse.SUPPRESS)
+    add("--measure-into", nargs=2, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.measure_into:
-        args.measure_into.write_text(json.dumps(list(load(*args.only).measure())))
+        name, path = args.measure_into
+        Path(path).write_text(json.dumps(list(load(name).measure())))
         return
 
     args.out.mkdir(parents=True, exist_ok=True)
-    for name in args.only:
+    for name in ["gpu"] if args.gpu else args.only:
         topic = load(name)
         cases = [case for settings in topic.PROCESSES for case in measure_apart(name, settings)]
         print(f"## {topic.TITLE}\n\n{report.write(args.out, name, topic, cases)}", flush=True)

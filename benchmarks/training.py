@@ -56,7 +56,7 @@ def _network(kind: str) -> nn.HybridSequential:
     return net
 
 
-def _stepping(net: gluon.Block, images: Any, labels: Any) -> Runner:
+def stepping(net: gluon.Block, images: Any, labels: Any) -> Runner:
     criterion = gluon.loss.SoftmaxCrossEntropyLoss()
     criterion.hybridize()
     trainer = gluon.Trainer(net.collect_params(), "sgd", {"learning_rate": 0.01})
@@ -80,7 +80,7 @@ def measure() -> Iterator[Case]:
         with mx.autograd.train_mode():
             scores[kind] = nets[kind](images).asnumpy()
     np.testing.assert_allclose(scores["mxops"], scores["chained"], atol=0.02)
-    steps = {kind: _stepping(net, images, labels) for kind, net in nets.items()}
+    steps = {kind: stepping(net, images, labels) for kind, net in nets.items()}
     yield Case("step", race(steps, rounds=41))
 
 

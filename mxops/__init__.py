@@ -29,6 +29,7 @@ from mxops.ops.upsample import upsample as upsample
 # isort: split
 # These follow the registry, which the imports above have filled.
 from mxops import export as export
+from mxops import extend as extend
 from mxops import nn as nn
 from mxops import testing as testing
 from mxops.inlining import inline as inline

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import importlib
 import re
 import sys
 from collections.abc import Sequence
@@ -40,6 +41,18 @@ def _merged(named_axes: Sequence[tuple[str, Shape]]) -> dict[str, Shape]:
     return merged
 
 
+def _import(module: str) -> None:
+    """From the working folder too, as ``python -m`` would."""
+    folder, name = (
+        (Path(module).parent, Path(module).stem) if module.endswith(".py") else (Path(), module)
+    )
+    sys.path.insert(0, str(folder.absolute()))
+    try:
+        importlib.import_module(name)
+    except Exception as error:  # It is the user's code.
+        raise ImportError(f"--import {module}: {type(error).__name__}: {error}") from error
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="mxops", description="Operators for MXNet 1.9.1.")
     parser.add_argument("--version", action="version", version=f"mxops {mxops.__version__}")
@@ -72,6 +85,14 @@ def _parser() -> argparse.ArgumentParser:
         "--word-bits", type=int, choices=(32, 64), help="of a dense layer that BMXNet binarized"
     )
     export.add_argument(
+        "--import",
+        dest="modules",
+        action="append",
+        default=[],
+        metavar="MODULE",
+        help="a module or a .py file that defines your own operators",
+    )
+    export.add_argument(
         "--no-verify", action="store_true", help="don't run the result against the original"
     )
     export.add_argument(
@@ -88,6 +109,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if args.command == "check":
         return 0 if run_checks() else 1
     try:
+        for module in args.modules:
+            _import(module)
         report = export_checkpoint(
             args.prefix,
             args.epoch,

@@ -8,8 +8,8 @@ from typing import Any
 
 from mxops._core import UNKNOWN, Operator, Tensor, registry
 from mxops._core.tensor import ordered
-from mxops.export.graph import CUSTOM, Graph, operator_of
-from mxops.export.inference import infer
+from mxops.export.graph import CUSTOM, Entry, Graph, operator_of
+from mxops.export.inference import Value, infer
 from mxops.export.lowering import input_tensors, lower
 
 import mxnet as mx
@@ -111,14 +111,17 @@ def _inline_symbol(
         )
         for i, prop in operators.items()
     )
+
+    def inlined(values: Mapping[Entry, Value]) -> mx.sym.Symbol:
+        result = lower(graph, operators, values, input_shapes, rigid=rigid, trainable=True).symbol()
+        return result if type(symbol) is mx.sym.Symbol else result.as_np_ndarray()
+
     # The image size stays free too if the graph allows, with channels first or else last.
     for first, spared in ((2, 0), (1, 1)) if rigid else ():
         axes = {name: range(first, len(shape) - spared) for name, shape in input_shapes.items()}
         with contextlib.suppress(ValueError):
-            values = infer(graph, input_shapes, dtypes, axes)
-            break
-    inlined = lower(graph, operators, values, input_shapes, rigid=rigid, trainable=True).symbol()
-    return inlined if type(symbol) is mx.sym.Symbol else inlined.as_np_ndarray()
+            return inlined(infer(graph, input_shapes, dtypes, axes))
+    return inlined(values)
 
 
 def _depends_on_extents(prop: Operator, inputs: Sequence[Tensor]) -> bool:
@@ -126,4 +129,6 @@ def _depends_on_extents(prop: Operator, inputs: Sequence[Tensor]) -> bool:
     if not prop.has_formula or all(UNKNOWN not in x.shape for x in inputs):
         return False
     value = prop.trace(inputs)
-    return any(x.shape != value.shape for x in ordered([value]) if UNKNOWN in x.shape)
+    return not prop.fits_any_size or any(
+        x.shape != value.shape for x in ordered([value]) if UNKNOWN in x.shape
+    )

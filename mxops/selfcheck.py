@@ -114,18 +114,11 @@ def _describe() -> dict[str, object]:
     }
 
 
-def usable_gpus() -> list[mx.Context]:
-    try:
-        return [mx.gpu()] if mx.context.num_gpus() else []
-    except mx.MXNetError:  # A CUDA build without a working driver.
-        return []
-
-
 def run_checks() -> bool:
     for name, fact in _describe().items():
         print(f"{name + ':':17}{fact}")
     failures = 0
-    for device in [mx.cpu(), *usable_gpus()]:
+    for device in [mx.cpu(), *backend.usable_gpus()]:
         print(f"\nRelative error over {STEPS} training steps on {device}:")
         for function, operator in registry.public_functions().items():
             with contextlib.redirect_stdout(io.StringIO()):  # For debug's reports.

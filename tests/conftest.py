@@ -1,6 +1,5 @@
 import mxops.compat  # noqa: F401
 from mxops._runtime import backend as backends
-from mxops.selfcheck import usable_gpus
 
 import hypothesis
 import mxnet as mx
@@ -9,7 +8,7 @@ import pytest
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
 
-GPUS = usable_gpus()
+GPUS = backends.usable_gpus()
 ON_GPU = ["gpu"] if GPUS else []
 
 
@@ -36,6 +35,13 @@ def device(request):
     """For graphs that have none of our nodes."""
     with request.param:
         yield request.param
+
+
+@pytest.fixture(autouse=True, scope="session")
+def own_cache_of_kernels(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
 
 
 @pytest.fixture(autouse=True)

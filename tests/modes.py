@@ -3,6 +3,8 @@
 import functools
 
 import mxops
+from mxops.testing import modes as general
+from mxops.testing.modes import to_nd
 
 import mxnet as mx
 import numpy as np
@@ -10,46 +12,18 @@ import numpy as np
 NAMES = tuple("abcdefgh")
 
 
-def to_nd(array):
-    return mx.nd.array(array if array.ndim or mx.is_np_shape() else [array], dtype=array.dtype)
-
-
-def to_np(array):
-    return mx.np.array(array, dtype=array.dtype)
-
-
-def differentiate(sample, call, convert=to_nd, passes=1):
-    for _ in range(passes):
-        inputs = [convert(x) for x in sample.inputs]
-        for x in inputs:
-            # A dirty buffer shows an element that is never written.
-            mx.autograd.mark_variables(x, convert(np.full(x.shape, 7, x.dtype)))
-        with mx.autograd.record():
-            output = call(*inputs)
-        output.backward(convert(sample.gradient))
-    assert type(output) is type(inputs[0])
-    return output.asnumpy(), [x.grad.asnumpy() for x in inputs]
-
-
 def function(sample):
-    return differentiate(sample, functools.partial(sample.table.function, **sample.params))
+    call = functools.partial(sample.table.function, **sample.params)
+    return general.imperative(call, sample.inputs, sample.gradient)
 
 
 def bare_custom(sample):
     custom = functools.partial(mx.nd.Custom, op_type=sample.table.op_type, **sample.params)
-    return differentiate(sample, custom)
+    return general.imperative(custom, sample.inputs, sample.gradient)
 
 
-def block(sample, convert=to_nd, **hybridization):
-    net = sample.table.block(**sample.params)
-    # Without inline_limit=0, so small a graph would be run like imperative code.
-    net.hybridize(**{"active": bool(hybridization), "inline_limit": 0, **hybridization})
-    return differentiate(sample, net, convert, passes=2)
-
-
-def numpy_mode(sample, **hybridization):
-    with mx.np_shape(), mx.util.np_array():
-        return block(sample, to_np, **hybridization)
+def through_the_block(mode):
+    return lambda sample: mode(sample.table.block(**sample.params), sample.inputs, sample.gradient)
 
 
 def symbol(sample):
@@ -83,11 +57,6 @@ def module(sample):
     return output, [g.asnumpy() for g in model._exec_group.execs[0].grad_arrays]
 
 
-def inline(sample):
-    net = mxops.inline(sample.table.block(**sample.params), *map(to_nd, sample.inputs))
-    return differentiate(sample, net, passes=2)
-
-
 def inlined_symbol(sample):
     return mxops.inline(symbol(sample), sample.shapes)
 
@@ -95,13 +64,8 @@ def inlined_symbol(sample):
 MODES = {
     "function": function,
     "bare_custom": bare_custom,
-    "block": block,
-    "hybridized": functools.partial(block, active=True),
-    "static_alloc": functools.partial(block, static_alloc=True),
-    "static_shape": functools.partial(block, static_alloc=True, static_shape=True),
     "simple_bind": simple_bind,
     "module": module,
-    "inline": inline,
-    "numpy_mode": numpy_mode,
-    "numpy_mode_hybridized": functools.partial(numpy_mode, active=True),
+    **{name: through_the_block(mode) for name, mode in general.MODES.items()},
 }
+inline, numpy_mode = MODES["inline"], MODES["numpy_mode"]

@@ -87,14 +87,14 @@ void make_plain(const Arrays& outputs, const Requests& requests) {
 }
 
 // For an operator that goes through the queue of MXNet's Custom threads.
-template <const Compute& Stock>
+template <const Compute* Stock>
 void compute_queued(const mxnet::OpStatePtr& state, const mxnet::OpContext& context,
                     const Arrays& inputs, const Requests& requests, const Arrays& outputs) {
   make_plain(outputs, requests);
   auto kept = std::make_unique<KeptInputs>(inputs, context.async_on_complete);
   mxnet::OpContext keeping = context;
   keeping.async_on_complete = mxnet::Engine::Get()->CreateCallback(KeptInputs::release, kept.get());
-  Stock(state, keeping, inputs, requests, outputs);
+  (*Stock)(state, keeping, inputs, requests, outputs);
   std::ignore = kept.release();  // Now the callback's.
 }
 
@@ -108,7 +108,7 @@ bool profiler_is_running() {
   return profiler->state != 0;
 }
 
-template <bool Backward, const Compute& Stock>
+template <bool Backward, const Compute* Stock>
 void compute(const mxnet::OpStatePtr& state, const mxnet::OpContext& context, const Arrays& inputs,
              const Requests& requests, const Arrays& outputs) {
   const MXCallbackList* callbacks = state.get_state<CustomParam>().callbacks.get();
@@ -195,10 +195,10 @@ extern "C" [[gnu::visibility("default")]] bool mxops_install_patch(const mxops::
 
   hooks = bridge;
   kernels_are_synchronous = synchronous;
-  stock_forward = std::exchange(*forward, compute<false, stock_forward>);
-  stock_backward = std::exchange(*backward, compute<true, stock_backward>);
+  stock_forward = std::exchange(*forward, compute<false, &stock_forward>);
+  stock_backward = std::exchange(*backward, compute<true, &stock_backward>);
   stock_function_backward =
-      std::exchange(*function_backward, compute_queued<stock_function_backward>);
+      std::exchange(*function_backward, compute_queued<&stock_function_backward>);
   stock_infer_shape = std::exchange(*shapes, infer_shape);
   if (synchronous) {
     entry<mxnet::FExecType>("Custom", "FExecType") = execution_type;

@@ -4,8 +4,6 @@
 // integer, a real, `Integers`, or a class that is constructed from `Integers`.
 #pragma once
 
-#include <tuple>
-
 #include "kernels/call.h"
 #include "simd/half.h"
 
@@ -57,13 +55,16 @@ T take_argument(const int64_t*& words) {
 }
 
 template <auto Function, class... Parameter>
-Kernel describe_kernel(const char* declaration, void (* /*function*/)(const Call&, Parameter...)) {
+Kernel describe_kernel(const char* declaration,
+                       void (* /*function*/)(const Call&, Parameter...)) noexcept {
   static constexpr std::array kKinds{argument_kind<std::decay_t<Parameter>>()..., '\0'};
+  // Braces evaluate a constructor's arguments from left to right, as no call of a function does.
+  struct Invocation {
+    explicit Invocation(const Call& call, Parameter... arguments) { Function(call, arguments...); }
+  };
   const auto run = [](const Call& call) {
     const int64_t* words = call.arguments;
-    // Braces evaluate from left to right.
-    const std::tuple arguments{take_argument<std::decay_t<Parameter>>(words)...};
-    std::apply([&](const auto&... each) { Function(call, each...); }, arguments);
+    const Invocation invoked{call, take_argument<std::decay_t<Parameter>>(words)...};
   };
   return {run, declaration, kKinds.data()};
 }

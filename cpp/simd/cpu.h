@@ -1,4 +1,4 @@
-// Which builds of the kernels this processor can run. setup.py holds the flags of each.
+// Which builds of the kernels this processor can run. compiler_flags.py has the flags of each.
 #pragma once
 
 #include <string_view>

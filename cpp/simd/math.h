@@ -83,23 +83,44 @@ V exponential_series(V r) {
   }
 }
 
-// e^x - 1 for 0 <= x <= 40, as 2^k (e^r - 1) + (2^k - 1) with |r| <= ln(2) / 2.
+template <class T>
+constexpr T kExponentBias = std::numeric_limits<T>::max_exponent - 1;
+
+constexpr long double kLn2 = 0.693147180559945309417232121458L;
+template <class T>
+constexpr T kLn2High = 0x1.62e4p-1;  // So short that an exponent times it is exact.
+template <class T>
+constexpr T kLn2Low = static_cast<T>(kLn2 - kLn2High<T>);
+
+// For a whole k, if the result is a normal number.
 template <class V>
-V expm1(V x) {
+V power_of_two(V k) {
+  // The sum leaves k plus the exponent bias in the low bits.
+  const V shifted = k + (kFirstWithoutFraction<Lane<V>> + kExponentBias<Lane<V>>);
+  return bit_cast<V>(bit_cast<Unsigned<V>>(shifted) << kFractionBits<Lane<V>>);
+}
+
+// e^x = 2^k (1 + small), where k is whole.
+template <class V>
+struct Exponential {
+  V k, small;
+};
+
+template <class V>
+Exponential<V> reduce_exponential(V x) {
   using T = Lane<V>;
-  constexpr long double kLn2 = 0.693147180559945309417232121458L;
-  constexpr T kLn2High = 0x1.62e4p-1;  // So short that k times it is exact.
-  constexpr T kLn2Low = static_cast<T>(kLn2 - kLn2High);
   constexpr int kDegree = std::is_same_v<T, float> ? 7 : 13;
+  constexpr T kShift = kFirstWithoutFraction<T> * T{1.5};
+  const V k = multiply_add(x, splat(static_cast<T>(1 / kLn2)), splat(kShift)) - kShift;
+  const V r = multiply_add(k, splat(-kLn2Low<T>), multiply_add(k, splat(-kLn2High<T>), x));
+  return {k, multiply_add(exponential_series<2, kDegree>(r), r * r, r)};
+}
 
-  // The sum leaves k plus the exponent bias in the low bits, ready to become 2^k.
-  constexpr T kShift = kFirstWithoutFraction<T> + (std::numeric_limits<T>::max_exponent - 1);
-  const V shifted = multiply_add(x, splat(static_cast<T>(1 / kLn2)), splat(kShift));
-  const V k = shifted - kShift;
-  const V power = bit_cast<V>(bit_cast<Unsigned<V>>(shifted) << kFractionBits<T>);
-
-  const V r = multiply_add(k, splat(-kLn2Low), multiply_add(k, splat(-kLn2High), x));
-  const V small = multiply_add(exponential_series<2, kDegree>(r), r * r, r);
+// e^x - 1 for |x| <= 40.
+template <class V>
+V moderate_expm1(V x) {
+  const auto [k, small] = reduce_exponential(x);
+  const V power = power_of_two(k);
   return multiply_add(power, small, power - 1);
 }
 
@@ -109,7 +130,7 @@ V tanh(V x) {
   constexpr Lane<V> kSaturated = 20;
   const V size = abs(x);
   const V capped = size > kSaturated ? splat(kSaturated) : size;
-  const V grown = expm1(capped + capped);
+  const V grown = moderate_expm1(capped + capped);
   return with_sign_of(grown / (grown + 2), x);
 }
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 from mxops._core.shapes import product
@@ -50,11 +51,15 @@ def _product(y: Tensor, g: Tensor, place: int) -> Tensor:
 
 
 def _power(y: Tensor, g: Tensor, place: int) -> Tensor:
+    # At a base or an exponent of 0, the general form would give 0 * inf.
     base, exponent = y.operands
+    if place == 1 and base.op == "constant":
+        return g * (y * (math.nan if base.detail < 0 else math.log(base.detail or 1)))
     if place == 1:
         return g * (base == 0).choose(0, y * base.log())
-    lower = base.constant(exponent.detail - 1) if exponent.op == "constant" else exponent - 1
-    return g * (exponent == 0).choose(0, exponent * base**lower)
+    if exponent.op == "constant":
+        return g * (exponent * base ** ((exponent.detail or 1) - 1))
+    return g * (exponent == 0).choose(0, exponent * base ** (exponent - 1))
 
 
 def _sign(x: Tensor) -> Tensor:
@@ -165,23 +170,28 @@ class _Flow(NamedTuple):
     """A gradient with the gates that it has yet to pass, outermost first.
 
     Passing them last keeps the slope of a branch that was not chosen, which may be NaN, out of the
-    result.
+    result. While there are any, the gradient of what was broadcast is not yet summed.
     """
 
     gradient: Tensor
     gates: tuple[_Gate, ...] = ()
 
-    def settled(self, kept: int = 0) -> _Flow:
+    def gated(self, kept: int = 0) -> Tensor:
         gradient = self.gradient
         for gate in reversed(self.gates[kept:]):
             gradient = gate.apply(gradient)
-        return _Flow(gradient, self.gates[:kept])
+        return gradient
 
-    def joined(self, other: _Flow) -> _Flow:
-        pairs = enumerate(zip(self.gates, other.gates))
-        shared = min(len(self.gates), len(other.gates))
-        shared = next((i for i, (mine, theirs) in pairs if mine is not theirs), shared)
-        a, b = self.settled(shared).gradient, other.settled(shared).gradient
+    def settled(self, x: Tensor) -> Tensor:
+        return summed_like(self.gated(), x)
+
+    def joined(self, other: _Flow, x: Tensor) -> _Flow:
+        pairs = zip(self.gates, other.gates)
+        shared = len(list(takewhile(lambda pair: pair[0] is pair[1], pairs)))
+        if shared and self.gradient.shape == other.gradient.shape:
+            a, b = self.gated(shared), other.gated(shared)
+        else:
+            a, b, shared = self.settled(x), other.settled(x), 0
         dtype = np.promote_types(a.dtype, b.dtype).name
         return _Flow(a.cast(dtype) + b.cast(dtype), self.gates[:shared])
 
@@ -196,19 +206,18 @@ def summed_like(g: Tensor, x: Tensor) -> Tensor:
 
 def _step_back(y: Tensor, flow: _Flow, place: int) -> _Flow:
     x, (g, gates) = y.operands[place], flow
-    if y.op in _MOVES:
-        return _Flow(_MOVES[y.op](y, flow.settled().gradient, x))
+    only_aligns = y.op == "unsqueeze" and y.detail == tuple(range(len(y.detail)))
+    if y.op in _MOVES and not only_aligns:
+        return _Flow(_MOVES[y.op](y, flow.settled(y), x))
     if y.op == "concat":
-        return _Flow(_part(y, flow.settled().gradient, place))
+        return _Flow(_part(y, flow.settled(y), place))
     if y.op in _SLOPES:
         g = _SLOPES[y.op](g.cast(y.dtype), x, y)
     elif y.op in _ARITHMETIC:
         g = _ARITHMETIC[y.op](y, g.cast(y.dtype), place)
     elif y.op in _GATES:
         gates = (*gates, _GATES[y.op](y, place))
-    if x.shape == y.shape:
-        return _Flow(g, gates)
-    return _Flow(summed_like(_Flow(g, gates).settled().gradient, x))
+    return _Flow(g, gates) if gates else _Flow(summed_like(g, x))
 
 
 def derive(
@@ -225,6 +234,7 @@ def derive(
             operand = tensor.operands[place]
             if operand in active:
                 flow = _step_back(tensor, flows[tensor], place)
-                flow = flow if gate_last else flow.settled()
-                flows[operand] = flows[operand].joined(flow) if operand in flows else flow
-    return [flows[x].settled().gradient.cast(x.dtype) if x in flows else None for x in inputs]
+                flow = flow if gate_last else _Flow(flow.settled(operand))
+                earlier = flows.get(operand)
+                flows[operand] = flow if earlier is None else earlier.joined(flow, operand)
+    return [flows[x].settled(x).cast(x.dtype) if x in flows else None for x in inputs]

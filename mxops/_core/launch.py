@@ -12,13 +12,15 @@ from mxops._core.specs import Shape
 GRADIENT = "gradient"
 OUTPUT = "output"
 
+Arguments = Mapping[str, Union[float, Sequence[int]]]
+
 
 @dataclass(frozen=True)
 class Launch:
     """One call of a kernel. It sees the arrays by their places in `reads` and `writes`."""
 
     kernel: str
-    arguments: Mapping[str, float | Sequence[int]]
+    arguments: Arguments
     """By the names of the kernel's parameters."""
     reads: Sequence[str] | None = None
     """Inputs, GRADIENT or OUTPUT. By default the inputs, or the gradient and what is saved."""
@@ -30,8 +32,6 @@ class Launch:
     """Chooses the kernel's instance. By default, that of the first input."""
     elementwise: bool = False
     """Whether it may write over an input."""
-    source: str | None = None
-    """C++ that defines the kernel, if it is in none of our libraries."""
 
 
 Launches = Union[Launch, Sequence[Launch]]

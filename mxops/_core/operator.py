@@ -56,6 +56,8 @@ class Operator(mx.operator.CustomOpProp):
     """The arguments, or OUTPUT, that the exact gradient needs. By default, all arguments."""
     dtypes: ClassVar[tuple[str, ...]] = FLOATS
     for_inference_only: ClassVar[bool] = False
+    fits_any_size: ClassVar[bool] = True
+    """Whether a trace of its formula is also right for inputs with other extents."""
     value_of_nothing: ClassVar[float] = 0
     """Fills the output when only the inputs are empty."""
     example: ClassVar[Mapping[str, object]] = {}
@@ -179,6 +181,10 @@ class Operator(mx.operator.CustomOpProp):
 
     def backward_kernel(self, *inputs: Any) -> Launches:
         raise NotImplementedError
+
+    def kernel_source(self, dtype: str) -> str | None:
+        """C++ that defines kernels for its launches, if they are in none of our libraries."""
+        return None
 
     def observe(self, direction: str, array: Array) -> None:
         """Is shown the first input or the incoming gradient. This costs a wait and a copy."""

@@ -87,11 +87,24 @@ def _text(text: str) -> str:
     return text
 
 
-Flag = Annotated[bool, literal("True or False", _flag)]
-Text = Annotated[str, Kind(f"printable text of at most {MAX_LENGTH} characters", _text)]
+def _number(value: Literal) -> Literal:
+    require(value is not None)
+    return _bound(value)
+
+
+PLAIN_KINDS = {
+    bool: literal("True or False", _flag),
+    int: literal("an integer", integer),
+    float: literal("a number", _number),
+    str: Kind(f"printable text of at most {MAX_LENGTH} characters", _text),
+    tuple[int, ...]: literal("an integer or a tuple of them", integers),
+}
+
+Flag = Annotated[bool, PLAIN_KINDS[bool]]
+Text = Annotated[str, PLAIN_KINDS[str]]
 Grad = Annotated[str, one_of("exact", "ste")]
 Bound = Annotated[Union[int, float, None], literal("a number or None", _bound)]
-Axis = Annotated[int, literal("an integer", integer)]
+Axis = Annotated[int, PLAIN_KINDS[int]]
 OptionalAxis = Annotated[
     Optional[int], literal("an integer or None", lambda v: None if v is None else integer(v))
 ]

@@ -17,6 +17,7 @@ from mxops._core.tiling import BATCH, CHANNEL, Form, SpatialAxis, Tiling
 class Rearrangement(Operator):
     dtypes = NUMBERS
     saves = ()
+    fits_any_size = False
     packs: ClassVar[bool]
     """Whether the input is in space form. The gradient goes the other way."""
     factor_name: ClassVar[str] = "factor"

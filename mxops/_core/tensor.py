@@ -9,7 +9,7 @@ from __future__ import annotations
 import dataclasses
 import numbers
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NoReturn, Union
+from typing import TYPE_CHECKING, Any, NoReturn, Union
 
 from mxops._core.shapes import broadcast_shape, product, replace, resolve_axes, without
 from mxops._core.specs import UNKNOWN, Shape
@@ -213,7 +213,7 @@ class Tensor:
         like = next((x for x in (if_true, if_false) if isinstance(x, Tensor)), self)
         branches = _of_one_dtype(like.constant(if_true), if_false)
         operands, shape = _aligned([self, *branches])
-        return Tensor("choose", operands, shape, like.dtype)
+        return Tensor("choose", operands, shape, branches[0].dtype)
 
     # Reductions. Reduced axes stay, with extent 1.
 
@@ -338,6 +338,15 @@ class Tensor:
             "write (x > 0).choose(a, b), x.maximum(y) or x.minimum(y)"
         )
 
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> NoReturn:
+            known = (each for each in dir(Tensor) if not each.startswith("_"))
+            raise AttributeError(f"a formula's array has no {name}; it has {', '.join(known)}")
+
+    def __getitem__(self, index: object) -> NoReturn:
+        raise TypeError("a formula's array can't be indexed; write x.slice(axis, begin, end)")
+
     def _refuse_foreign_function(self, *_: object, **__: object) -> NoReturn:
         raise TypeError(
             "a formula's array has no values for NumPy or math to work on; call its methods, "
@@ -369,14 +378,15 @@ _MIRRORED = {
 
 
 def _of_one_dtype(*operands: Operand) -> list[Tensor]:
-    like = next(operand for operand in operands if isinstance(operand, Tensor))
-    tensors = [like.constant(operand) for operand in operands]
-    for other in tensors:
-        if other.dtype != like.dtype:
-            raise TypeError(
-                f"{like.dtype} and {other.dtype} don't mix; cast one, as x.cast(y.dtype)"
-            )
-    return tensors
+    """Floats take the dtype of the largest array, as after ``x - x.mean()``, or else the widest."""
+    arrays = [operand for operand in operands if isinstance(operand, Tensor)]
+    like = arrays[0]
+    if any(x.dtype != like.dtype for x in arrays):
+        if not all(x.is_float for x in arrays):
+            dtypes = " and ".join(x.dtype for x in arrays)
+            raise TypeError(f"{dtypes} don't mix; cast one, as x.cast(y.dtype)")
+        like = max(arrays, key=lambda x: (sum(n != 1 for n in x.shape), x.dtype))
+    return [like.constant(operand).cast(like.dtype) for operand in operands]
 
 
 def _aligned(tensors: Sequence[Tensor]) -> tuple[tuple[Tensor, ...], Shape]:

@@ -10,12 +10,14 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from mxops._core import registry
-from mxops._runtime import bridge
+from mxops._runtime import bridge, compiler_flags
+
+import mxnet as mx
 
 ND = "nd"
-GENERAL_SETS = ("baseline", "avx2", "avx512")
-INSTRUCTION_SETS = (*GENERAL_SETS, "avx512vnni")
-"""Each includes those before it. The last has only the packed kernels."""
+INSTRUCTION_SETS = tuple(compiler_flags.INSTRUCTION_SETS)
+GENERAL_SETS = INSTRUCTION_SETS[:-1]
+"""The last has only the packed kernels."""
 
 _current = ND
 
@@ -47,6 +49,13 @@ def instruction_sets() -> list[str]:
 def general_sets() -> list[str]:
     """Those of them that differ in more than the packed kernels."""
     return [name for name in instruction_sets() if name in GENERAL_SETS]
+
+
+def usable_gpus() -> list[mx.Context]:
+    try:
+        return [mx.gpu()] if mx.context.num_gpus() else []
+    except mx.MXNetError:  # A CUDA build without a working driver.
+        return []
 
 
 def current() -> str:

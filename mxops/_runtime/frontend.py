@@ -8,7 +8,7 @@ from typing import NamedTuple, Optional
 
 from mxops._core import OUTPUT, UNKNOWN, Operator, Spec, registry
 from mxops._core.specs import dtype_name
-from mxops._runtime import backend, bridge, noise
+from mxops._runtime import backend, bridge, compiler, noise
 from mxops._runtime.graph_pass import graph_pass
 from mxops._runtime.kernel_pass import kernel_pass
 from mxops._runtime.passes import Layout, Node, Pass
@@ -52,7 +52,11 @@ def _node(key: bytes) -> tuple[Operator, str]:
     prop = registry.as_of(int(generation), op_type)(**dict(zip(fields[::2], fields[1::2])))
     if not prop.has_formula and chosen == backend.ND:
         chosen = backend.instruction_sets()[-1]
-    return prop, chosen if prop.has_kernels else backend.ND
+    if not prop.has_kernels or chosen == backend.ND:
+        return prop, backend.ND
+    # The engine must be told how a node runs before any dtype is known.
+    source = prop.kernel_source("float32")
+    return prop, chosen if source is None or compiler.can_build(source, chosen) else backend.ND
 
 
 def _spec(known: HostSpec) -> Spec:

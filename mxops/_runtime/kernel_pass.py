@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import operator
 import re
 import struct
 from typing import Any
 
-from mxops._core import GRADIENT, Launch, elementwise
-from mxops._runtime import backend
+from mxops._core import GRADIENT, Launch, Operator, elementwise
+from mxops._runtime import backend, compiler
 from mxops._runtime.passes import BoundLaunch, Node, Pass
 
 
@@ -33,8 +34,7 @@ def launches(node: Node, *, backward: bool) -> list[Launch]:
 
 
 def bind(launch: Launch, instruction_set: str, node: Node) -> BoundLaunch:
-    assert launch.dtype is not None
-    address, declaration, kinds = backend.find_kernel(instruction_set, launch.kernel, launch.dtype)
+    address, declaration, kinds = _find(launch, instruction_set, node.prop)
     names = re.findall(r"(\w+)\s*(?:,|$)", declaration)
     if set(names) != set(launch.arguments):
         raise TypeError(
@@ -50,6 +50,16 @@ def bind(launch: Launch, instruction_set: str, node: Node) -> BoundLaunch:
     reads = [node.slot_to_read(name) for name in launch.reads or ()]
     writes = [node.slot_to_write(name) for name in launch.writes or ()]
     return BoundLaunch(address, reads, writes, words, launch.scratch, launch.elementwise)
+
+
+def _find(launch: Launch, instruction_set: str, prop: Operator) -> tuple[int, str, str]:
+    """In the operator's own library, if it has one, and then in ours."""
+    assert launch.dtype is not None
+    source = prop.kernel_source(launch.dtype)
+    if source is not None:
+        with prop.naming_errors(), contextlib.suppress(LookupError):
+            return compiler.library(source, instruction_set).find(launch.kernel, launch.dtype)
+    return backend.find_kernel(instruction_set, launch.kernel, launch.dtype)
 
 
 def _words(value: Any, kind: str) -> list[int]:

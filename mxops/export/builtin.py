@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from mxops._core import Rearrangement
 from mxops.export.folding import fold_constants
 from mxops.export.fusion import guard_fusions
 from mxops.export.graph import Graph
@@ -54,5 +53,5 @@ def _lowered(
 ) -> Graph:
     operators = graph.custom_nodes()
     values = infer(graph, input_shapes, dtypes, dynamic_axes)
-    is_rigid = any(isinstance(prop, Rearrangement) for prop in operators.values())
+    is_rigid = not all(prop.fits_any_size for prop in operators.values())
     return lower(graph, operators, values, input_shapes, rigid=is_rigid)

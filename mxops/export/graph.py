@@ -65,8 +65,8 @@ def operator_of(node: Node) -> Operator:
     op_type = attributes.pop("op_type", None)
     if op_type not in registry.operators:
         raise ValueError(
-            f"node {node['name']!r} is the Custom operator {op_type!r}, which is not mxops' and "
-            "cannot be exported; rewrite it with built-in or mxops operators"
+            f"node {node['name']!r} is the Custom operator {op_type!r}, which mxops doesn't "
+            "know; import the module that defines it with mxops.extend (--import), or rewrite it so"
         )
     try:
         prop = registry.operators[op_type](**attributes)

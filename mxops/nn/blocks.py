@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
-from itertools import starmap
+from inspect import Parameter
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from mxops._core import Operator, registry
@@ -13,24 +13,11 @@ from mxnet import gluon
 
 
 class OperatorBlock(gluon.HybridBlock):
-    """Takes its signature and its documentation from the function in the class statement."""
+    """Applies a function of an operator, with parameters that are set once."""
 
     function: ClassVar[Callable[..., Any]]
     operator: ClassVar[type[Operator]]
     __signature__: ClassVar[inspect.Signature]
-
-    def __init_subclass__(cls, function: Callable[..., Any] | None = None) -> None:
-        if function is None:
-            return
-        cls.function = staticmethod(function)
-        cls.__doc__ = function.__doc__
-        own = inspect.signature(function).parameters.values()
-        settings = [each for each in own if each.name in cls.operator.parameter_kinds()]
-        gluons = [
-            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None)
-            for name in ("prefix", "params")
-        ]
-        cls.__signature__ = inspect.Signature(settings + gluons)
 
     def __init__(
         self, *args: Any, prefix: str | None = None, params: Any = None, **kwargs: Any
@@ -56,14 +43,22 @@ class OperatorBlock(gluon.HybridBlock):
         return f"{type(self).__name__}({settings})"
 
 
-def block_class(function: Callable[..., Any], operator: type[Operator]) -> Any:
-    """Named after the function: `PixelShuffle` for ``pixel_shuffle``."""
-    name = function.__name__.title().replace("_", "")
-    return type(name, (OperatorBlock,), {"operator": operator}, function=function)
+def block_class(name: str, function: Callable[..., Any], operator: type[Operator]) -> Any:
+    """It takes the function's parameters in their order, and any others by keyword."""
+    declared = inspect.signature(function).parameters
+    kinds = operator.parameter_kinds()
+    others = {key: getattr(operator, key, Parameter.empty) for key in kinds if key not in declared}
+    settings = [each for each in declared.values() if each.name in kinds]
+    for key, default in {**others, "prefix": None, "params": None}.items():
+        settings.append(Parameter(key, Parameter.KEYWORD_ONLY, default=default))
+    body = {"function": staticmethod(function), "operator": operator, "__doc__": function.__doc__}
+    return type(name, (OperatorBlock,), {**body, "__signature__": inspect.Signature(settings)})
 
 
 BLOCKS = {
-    block.__name__: block for block in starmap(block_class, registry.public_functions().items())
+    name: block_class(name, function, operator)
+    for function, operator in registry.public_functions().items()
+    for name in [function.__name__.title().replace("_", "")]
 }
 globals().update(BLOCKS)
 

@@ -1,4 +1,4 @@
-"""A gradient checker, for your own operators and blocks as well as ours."""
+"""Compares autograd's gradients with central differences."""
 
 from __future__ import annotations
 

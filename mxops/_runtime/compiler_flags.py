@@ -1,0 +1,11 @@
+"""How kernels are compiled. setup.py runs this file too, so it imports nothing."""
+
+AVX2 = ["-mavx2", "-mfma", "-mf16c"]
+AVX512 = [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mbmi2"]
+AVX512_VNNI = [*AVX512, "-mavx512vnni", "-mavx512vpopcntdq"]
+INSTRUCTION_SETS = {"baseline": [], "avx2": AVX2, "avx512": AVX512, "avx512vnni": AVX512_VNNI}
+"""Each includes those before it."""
+
+COMMON_FLAGS = ["-std=c++17", "-O2", "-g0", "-Wall", "-Wextra", "-fvisibility=hidden", "-fopenmp"]
+# A multiplication and an addition are fused only where the code asks for it.
+KERNEL_FLAGS = ["-ffp-contract=off", "-fno-math-errno"]
