@@ -34,4 +34,4 @@ from mxops import nn as nn
 from mxops import testing as testing
 from mxops.inlining import inline as inline
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
