@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from mxops.export.files import write_atomically
+from mxops.export.files import write_atomically, write_together
 
 import mxnet as mx
 import numpy as np
@@ -83,5 +83,4 @@ def export_atomically(net: mx.gluon.HybridBlock, prefix: Path) -> None:
             json.loads(graph)
         except (mx.MXNetError, json.JSONDecodeError) as error:
             raise OSError(f"{prefix} could not be written in full. Is the disk full?") from error
-    for name, content in zip(names, (parameters, graph)):
-        write_atomically(prefix.with_name(name), content)
+    write_together(dict(zip(map(prefix.with_name, names), (parameters, graph))))
