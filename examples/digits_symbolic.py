@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import mxops
 from mxops.export.packed_costs import seconds_per_call, stored_bytes
+from mxops.export.running import without_logging
 
 import mxnet as mx
 import numpy as np
@@ -103,7 +104,8 @@ def accuracy(symbol: mx.sym.Symbol, params: dict[str, Any]) -> float:
     _, test_x, _, test_y = digits()
     batches = mx.io.NDArrayIter(test_x, test_y, BATCH)
     model = mx.mod.Module(symbol)
-    model.bind(batches.provide_data, batches.provide_label, for_training=False)
+    with without_logging():
+        model.bind(batches.provide_data, batches.provide_label, for_training=False)
     model.set_params(params, params, allow_extra=True)
     ((_, share),) = model.score(batches, "accuracy")
     return 100 * float(share)

@@ -52,7 +52,7 @@ def export_checkpoint(
             if any(path.exists() and path.samefile(source) for path in contents):
                 raise ValueError(f"--out would overwrite the input {source}")
         report = verify(model, export) if verified else []
-        if isinstance(export, MXNetExport) and target == "packed":
+        if target == "packed" and isinstance(export, MXNetExport):
             report += compare_costs(model, export)
     files.write_together(contents)
     return [*(f"Wrote {path}" for path in contents), *export.notes, *report]

@@ -14,11 +14,7 @@ from mxops.export.graph import CUSTOM, OUTSIDE, Entry, Node, operator_of
 from mxops.export.model import Model
 from mxops.export.packed_layers import Layer
 from mxops.ops.clip import ClipProp
-from mxops.ops.packed import (
-    UNSIGNED,
-    Coding,
-    pooling_stays_inside,
-)
+from mxops.ops.packed import UNSIGNED, Coding, pooling_stays_inside
 
 import numpy as np
 

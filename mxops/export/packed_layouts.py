@@ -22,9 +22,8 @@ CONCATENATIONS = ("Concat", "_npi_concatenate")
 def arrays_read(model: Model, index: int) -> list[Entry]:
     """The inputs of such an operator that have a layout, unlike a quantizer's step."""
     node = model.graph.nodes[index]
-    return list(
-        node["inputs"][: None if node["op"] in POINTWISE_OF_SEVERAL + CONCATENATIONS else 1]
-    )
+    takes_several = node["op"] in POINTWISE_OF_SEVERAL + CONCATENATIONS
+    return list(node["inputs"] if takes_several else node["inputs"][:1])
 
 
 def with_channels_last(
@@ -35,13 +34,9 @@ def with_channels_last(
     ordinary = {index for index, each in packed.items() if is_ordinary(model, each)}
     readers = _readers(model, packed)
     able = {index for index in ordinary if not packed[index].coding}
-    for index in sorted(
-        {reader for each in readers.values() for reader in each} - {OUTSIDE, *packed}
-    ):
-        sources = arrays_read(model, index)
-        if any(source in able for source, _ in sources) and (
-            index in quantizers or _takes_any_layout(model, index)
-        ):
+    for index in sorted(readers.keys() - packed.keys()):
+        follows = any(source in able for source, _ in arrays_read(model, index))
+        if follows and (index in quantizers or _takes_any_layout(model, index)):
             able.add(index)
 
     chosen: set[int] = set()
@@ -73,6 +68,5 @@ def _takes_any_layout(model: Model, index: int) -> bool:
         return bool(attributes_of(node)["dim"] == 1)
     if node["op"] == "LeakyReLU":
         return attributes_of(node)["act_type"] in ("leaky", "elu", "selu", "gelu")
-    return node["op"] in POINTWISE + POINTWISE_OF_SEVERAL or bool(
-        bounds_of(node) or pooling_of(node)
-    )
+    is_pointwise = node["op"] in POINTWISE + POINTWISE_OF_SEVERAL or bounds_of(node)
+    return bool(is_pointwise or pooling_of(node))
