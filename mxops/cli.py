@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import argparse
-import importlib
+import importlib.util
 import re
 import sys
 from collections.abc import Sequence
@@ -41,14 +41,21 @@ def _merged(named_axes: Sequence[tuple[str, Shape]]) -> dict[str, Shape]:
     return merged
 
 
+def _import_file(path: str) -> None:
+    """Under a name of its own, since ``operator.py`` would be taken for Python's module."""
+    spec = importlib.util.spec_from_file_location(f"mxops_imported_{Path(path).stem}", path)
+    assert spec is not None
+    assert spec.loader is not None
+    sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules[spec.name])
+
+
 def _import(module: str) -> None:
     """From the working folder too, as ``python -m`` would."""
-    folder, name = (
-        (Path(module).parent, Path(module).stem) if module.endswith(".py") else (Path(), module)
-    )
-    sys.path.insert(0, str(folder.absolute()))
+    is_file = module.endswith(".py")
+    sys.path.insert(0, str((Path(module).parent if is_file else Path()).absolute()))
     try:
-        importlib.import_module(name)
+        (_import_file if is_file else importlib.import_module)(module)
     except Exception as error:  # It is the user's code.
         raise ImportError(f"--import {module}: {type(error).__name__}: {error}") from error
 

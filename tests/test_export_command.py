@@ -3,6 +3,7 @@
 import codecs
 import json
 import re
+import sys
 
 import mxops
 from mxops import cli
@@ -158,3 +159,17 @@ def test_missing_and_damaged_files(name, damage, words, target, folder, capsys):
 def test_wrong_arguments(options, words, target, folder, capsys):
     (folder / "link").symlink_to("net-0007.params")
     assert_refused(arguments(target, **options), words, folder, capsys)
+
+
+@pytest.mark.parametrize("name", ["operator.py", "ops.v2.py"])
+def test_a_file_is_imported_whatever_its_name(name, folder, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (folder / name).write_text("open('imported', 'w').close()")
+    assert cli.main([*arguments("builtin"), "--import", name]) == 0
+    assert (folder / "imported").exists()
+
+
+def test_a_missing_file_to_import(folder, capsys, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    argv = [*arguments("builtin"), "--import", "json.py"]
+    assert_refused(argv, "--import json.py: .*No such file", folder, capsys)
