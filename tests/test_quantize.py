@@ -319,6 +319,11 @@ def test_the_forms_of_data():
             np.testing.assert_allclose(step, wanted[name], rtol=0.02)
 
 
+def test_a_target_in_the_form_of_its_input_is_no_batch():
+    net = small()
+    np.testing.assert_equal(steps_of(quantize(net, (X, 100 * X))), steps_of(quantize(net, X)))
+
+
 def test_a_net_on_two_devices():
     devices = [mx.cpu(1), mx.cpu(2)]
     net = small()

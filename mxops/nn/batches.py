@@ -31,10 +31,11 @@ def batches_of(data: Any, net: gluon.Block) -> Iterable[Any]:
 
 
 def _is_one_batch(data: Any, inputs: int) -> bool:
-    """Arrays in a list are batches, unless they are a net's several inputs, or data and labels."""
+    """A tuple is. Arrays in a list are batches, unless they are several inputs, or have labels."""
     if not isinstance(data, (list, tuple)) or not all(isinstance(each, ARRAYS) for each in data):
         return False
-    return len(data) > 1 and (inputs > 1 or len({each.ndim for each in data}) > 1)
+    is_mixed = len({each.ndim for each in data}) > 1
+    return len(data) > 1 and (isinstance(data, tuple) or inputs > 1 or is_mixed)
 
 
 def inputs_of(batch: Any, net: gluon.Block, like: Any) -> list[Any]:
