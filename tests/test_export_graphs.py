@@ -336,3 +336,27 @@ def test_a_failed_write_leaves_both_earlier_files(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "fsync", fill_up)
     assert cli.main(argv) == 1
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_a_product_with_a_reciprocal_loads(model):
+    class Swish(mxops.extend.Operator, op_type="exported_swish"):
+        def formula(self, x):
+            return 1.0 * x * x.sigmoid()
+
+    x, inner = normal(SHAPE), mx.sym.negative(DATA)
+    for swish in (Swish.apply(inner), (inner * 1) * (1 / (mx.sym.exp(-inner) + 1))):
+        to_onnx(swish + 2, {}, {"data": SHAPE}, model)
+        assert_alike(run_onnx(model, data=x), [2 - x / (1 + np.exp(x))])
+
+
+def test_a_block_with_nested_outputs(model):
+    net, x = nn.HybridLambda(lambda F, x: (-x, [x * 2, x + 1])), normal(SHAPE)
+    to_onnx(net, net, {"data": SHAPE}, model)
+    assert_alike(run_onnx(model, data=x), [-x, x * 2, x + 1])
+
+
+@pytest.mark.parametrize("shapes", [SHAPE, [SHAPE]])
+def test_shapes_without_names_are_refused(shapes, model):
+    for sym in (nn.Flatten(), -DATA):
+        with pytest.raises(TypeError, match="input_shapes must be like"):
+            to_onnx(sym, {}, shapes, model)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from mxops._core import UNKNOWN, Shape
@@ -17,6 +17,7 @@ from mxops.export.running import as_ndarray
 
 import mxnet as mx
 import numpy as np
+from mxnet.gluon.block import _flatten
 
 
 class MissingParameterError(ValueError):
@@ -113,12 +114,14 @@ def plain_parameters(params: Any) -> dict[str, Any]:
     return arrays
 
 
-def as_symbol(sym: Any, inputs: Iterable[str]) -> mx.sym.Symbol:
+def as_symbol(sym: Any, input_shapes: Mapping[str, Sequence[int]]) -> mx.sym.Symbol:
     """A block is called with a variable for each input, in their order."""
+    if not isinstance(input_shapes, Mapping):
+        raise TypeError(f"input_shapes must be like {{'data': (1, 3, 8, 8)}}, got {input_shapes!r}")
     if not isinstance(sym, mx.gluon.HybridBlock):
         return sym
-    variables = [mx.sym.var(name) for name in inputs]
+    variables = [mx.sym.var(name) for name in input_shapes]
     outputs = sym(*(v.as_np_ndarray() if mx.is_np_array() else v for v in variables))
     if isinstance(outputs, mx.sym.Symbol):
         return outputs
-    return mx.sym.Group([output.as_nd_ndarray() for output in outputs])
+    return mx.sym.Group([output.as_nd_ndarray() for output in _flatten(outputs, "output")[0]])

@@ -23,11 +23,15 @@ class Builder:
         self.prefix = ""
         """The original node that is being converted. ONNX Runtime's errors then name it."""
         self._constants: dict[tuple[Any, ...], str] = {}
+        self._ones: set[str] = set()
 
     def new_name(self, word: str) -> str:
         return self.names.new(f"{self.prefix}/{word}")
 
     def emit(self, op: str, *inputs: str, **attributes: Any) -> str:
+        if op == "Div" and inputs[0] in self._ones:
+            # ONNX Runtime merges 1 / x into the next product, and can lose that one's other input.
+            op, inputs = "Reciprocal", inputs[1:]
         return self.emit_several(op, 1, *inputs, **attributes)[0]
 
     def emit_several(self, op: str, count: int, *inputs: str, **attributes: Any) -> list[str]:
@@ -46,6 +50,8 @@ class Builder:
         key = array.dtype, array.shape, array.tobytes()
         if key not in self._constants:
             self._constants[key] = self.own_constant(array)
+            if array.dtype.kind == "f" and not array.ndim and array == 1:
+                self._ones.add(self._constants[key])
         return self._constants[key]
 
     def own_constant(self, array: Any) -> str:
