@@ -1,10 +1,11 @@
 """The verifier refuses what is wrong, by name, and passes what differs only at thresholds."""
 
 import re
+import sys
 from dataclasses import replace
 
 import mxops
-from mxops import cli
+from mxops import cli, extend
 from mxops.export import builtin, to_onnx, trials
 from mxops.export.model import Model
 from mxops.export.mxnet_export import MXNetExport
@@ -17,6 +18,7 @@ import mxnet as mx
 import numpy as np
 import pytest
 
+from deployments import onnx_operators
 from random_graphs import SHAPE, convolution, random_parameters
 
 S = mx.sym
@@ -158,3 +160,38 @@ def test_flips_at_thresholds_pass_and_moved_thresholds_do_not():
 )
 def test_rounding_is_no_fault_where_it_is_magnified(graph, tmp_path):
     assert export(graph, tmp_path, "--to", "onnx") == 0
+
+
+def test_a_net_for_pixels_up_to_255_is_verified_on_more_than_zeros(tmp_path, monkeypatch):
+    step = S.var("step", shape=(1,))
+    leak = S.LeakyReLU(convolution(mxops.fake_quantize(DATA, step, 4), no_bias=True), name="leak")
+    params = {**random_parameters(leak, data=SHAPE), "step": np.float32([17])}
+    to_onnx(leak, params, {"data": SHAPE}, tmp_path / "model.onnx")
+    plant_slope(monkeypatch, 0.1)
+    with pytest.raises(ValueError, match="node 'leak'"):
+        to_onnx(leak, params, {"data": SHAPE}, tmp_path / "model.onnx")
+
+
+def test_a_users_operator_may_have_its_threshold_in_any_input():
+    class Gate(extend.Operator, op_type="verified_gate"):
+        def formula(self, x, score):
+            return (score > 0).choose(x, 0)
+
+    def gated(shift):
+        graph = Gate.apply(DATA, S.round(DATA) * 0.5 + shift, name="gate")
+        return Model.of(graph, {}, {"data": SHAPE})
+
+    verify(gated(0), MXNetExport(gated(1e-7).graph, {}))
+    with pytest.raises(ValueError, match="differs from the original"):
+        verify(gated(0), MXNetExport(gated(0.6).graph, {}))
+
+
+def test_without_onnx_runtime_a_function_warns_and_the_command_refuses(
+    tmp_path, monkeypatch, capsys
+):
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    with pytest.warns(UserWarning, match="not verified.*pip install onnxruntime"):
+        to_onnx(S.relu(DATA), {}, {"data": SHAPE}, tmp_path / "model.onnx")
+    assert onnx_operators(tmp_path / "model.onnx") == ["Relu"]
+    assert export(convolution(DATA), tmp_path, "--to", "onnx") == 1
+    assert "pip install onnxruntime" in capsys.readouterr().err

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -32,12 +33,15 @@ def to_onnx(
     `params` is a block, its ``collect_params()``, or arrays by name, with or without a
     checkpoint's ``arg:`` and ``aux:`` prefixes. `input_shapes`, `dtypes` and `dynamic_axes` are as
     in `to_builtin`. With `verify`, a model that differs from the original raises ValueError and is
-    not written. It needs the ``[onnx]`` extra.
+    not written. It needs the ``[onnx]`` extra. With onnx alone, it warns that it cannot verify.
     """
     model = Model.of(sym, params, input_shapes, dtypes, dynamic_axes)
     export = export_onnx(model)
     if verify:
-        verification.verify(model, export)
+        try:
+            verification.verify(model, export)
+        except ImportError as error:
+            warnings.warn(f"{os.fspath(path)} is not verified. {error}", stacklevel=2)
     write_together(export.files(Path(path)))
 
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 
-from mxops._core import Array, Rearrangement, Reduction
+from mxops._core import Array, Rearrangement, Reduction, registry
 from mxops.export.folding import is_random
 from mxops.export.graph import CUSTOM, VARIABLE, Node, operator_of
-from mxops.export.low_bit import is_identity, origin_of_levels
+from mxops.export.low_bit import FAKE_QUANTIZE, is_identity, origin_of_levels
 from mxops.export.mxnet_export import MXNetExport
 from mxops.export.naming import Point
 from mxops.ops.clip import ClipProp
@@ -24,6 +24,7 @@ WORDS_OF_JUMPS = {"equal", "greater", "lesser", "logical", "mod", "rmod"}
 SMOOTH = (Rearrangement, Reduction, ClipProp, TanhProp)
 NUDGE = 0.05
 """The share of the tolerance by which inputs are moved, to see what rounding could do."""
+IDLE_SHARE = 0.9
 
 
 def can_jump(node: Node) -> bool:
@@ -66,6 +67,14 @@ class Reference:
                 after.add(index)
         return after
 
+    def has_idle_quantizer(self) -> bool:
+        """Whether a learned step is so coarse here that nearly all neighbours share a level."""
+        return any(
+            np.count_nonzero(np.diff(array.ravel()) == 0) > IDLE_SHARE * (array.size - 1)
+            for point, array in self.values.items()
+            if point in self.entries and self.node(point)["attrs"].get("op_type") == FAKE_QUANTIZE
+        )
+
     def node(self, point: Point) -> Node:
         return self.graph.nodes[self.entries[point][0]]
 
@@ -98,7 +107,7 @@ class Reference:
         """The least and the greatest values that the original gives for nearly its inputs."""
         origin = self.graph.nodes[origin_of_levels(self.graph, self.entries[point])[0]]
         if can_jump(origin) and origin["inputs"]:
-            return self._across_thresholds(point, self.inputs_of(origin)[0], tolerance, slack)
+            return self._across_thresholds(point, self._thresholded(origin), tolerance, slack)
         wanted = self.values[point].astype(float)
         starts, inside = self._stretch(point, cuts)
         random = np.random.default_rng(0)
@@ -112,15 +121,23 @@ class Reference:
         margin = slack + (spread if any(map(can_jump, inside)) else spread.max())
         return wanted - margin, wanted + margin
 
+    def _thresholded(self, node: Node) -> list[Point]:
+        """The inputs that may lie at a threshold: the first or, in a user's formula, any."""
+        first, *others = self.inputs_of(node)
+        if node["op"] != CUSTOM or node["attrs"]["op_type"].startswith(registry.OUR_PREFIX):
+            return [first]
+        return [first, *(other for other in others if other[0] not in self.original.params)]
+
     def _across_thresholds(
-        self, point: Point, source: Point, tolerance: float, slack: float
+        self, point: Point, sources: list[Point], tolerance: float, slack: float
     ) -> tuple[Array, Array]:
-        x = self.values.get(source)
-        if x is None:
-            x = self.values[source] = self.original.params[source[0]].asnumpy()
-        shift = tolerance * (np.abs(x) + _typical(x.astype(float))) + slack
-        sides = [self._with(point, {source: x + side * shift}) for side in (-1, 1)]
-        sides.append(self.values[point].astype(float))
+        sides = [self.values[point].astype(float)]
+        for source in sources:
+            x = self.values.get(source)
+            if x is None:
+                x = self.values[source] = self.original.params[source[0]].asnumpy()
+            shift = tolerance * (np.abs(x) + _typical(x.astype(float))) + slack
+            sides += [self._with(point, {source: x + side * shift}) for side in (-1, 1)]
         return np.fmin.reduce(sides), np.fmax.reduce(sides)
 
     def _stretch(self, point: Point, cuts: Collection[Point]) -> tuple[list[Point], list[Node]]:

@@ -65,7 +65,10 @@ class TrialShapes:
         return 0
 
 
-def random_inputs(model: Model, shapes: Mapping[str, Shape], signed: bool) -> dict[str, Array]:
+def random_inputs(
+    model: Model, shapes: Mapping[str, Shape], signed: bool, scale: float = 1
+) -> dict[str, Array]:
+    """`scale` is for floats that are no positions."""
     random = np.random.default_rng(0)
     variables, positions = model.graph.variables(), _position_inputs(model.graph)
     arrays = {}
@@ -76,6 +79,7 @@ def random_inputs(model: Model, shapes: Mapping[str, Shape], signed: bool) -> di
             values = positions[name] + random.random(shape) / 2
         elif dtype.kind == "f":
             values = random.normal(size=shape) if signed else random.uniform(0.1, 1, shape)
+            values *= scale
         else:
             # Never 0, since a division by it would end the process.
             values = random.integers(1, INTEGER_RANGE, shape)

@@ -31,6 +31,7 @@ TOLERANCE = 1e-4
 HALF_PRECISION_TOLERANCE = 1e-2
 STRETCH_FACTOR = 10
 """How much more is allowed where errors add up over many nodes."""
+PIXEL_SCALE = 100
 
 
 def verify(model: Model, export: Export) -> list[str]:
@@ -66,7 +67,7 @@ def verify(model: Model, export: Export) -> list[str]:
             by_stretch = _Comparison(export, watched, jumps, fused=True)
             whole = _Comparison(export, outputs, (), fused=True) if jumps else by_stretch
             report: list[str] = []
-            for reference in _references(model, original, shared):
+            for reference in _references(model, original, shared, is_half):
                 by_node.check(reference, tolerance)
                 found = by_stretch.check(reference, STRETCH_FACTOR * tolerance)
                 found = whole.run(reference) if jumps else found
@@ -92,9 +93,11 @@ def _sized_by_readers(graph: Graph) -> set[int]:
     return sources
 
 
-def _references(model: Model, original: MXNetExport, points: list[Point]) -> Iterator[Reference]:
-    def on(shapes: Shapes, signed: bool = True) -> Reference:
-        return Reference(original, points, random_inputs(model, shapes, signed))
+def _references(
+    model: Model, original: MXNetExport, points: list[Point], is_half: bool
+) -> Iterator[Reference]:
+    def on(shapes: Shapes, signed: bool = True, scale: float = 1) -> Reference:
+        return Reference(original, points, random_inputs(model, shapes, signed, scale))
 
     trials = TrialShapes(model)
     start = trials.first()
@@ -102,6 +105,9 @@ def _references(model: Model, original: MXNetExport, points: list[Point]) -> Ite
     # Little can be compared behind the logarithm of a negative number.
     if first.after_overflow:
         yield on(start, signed=False)
+    # Or behind steps that were learned on pixels up to 255. Those could overflow float16.
+    if first.has_idle_quantizer() and not is_half:
+        yield on(start, signed=not first.after_overflow, scale=PIXEL_SCALE)
     for shapes in trials.others(start):
         try:
             other = on(shapes, signed=not first.after_overflow)
