@@ -50,18 +50,23 @@ def test_every_dtype_inline(table, case, device):
 
 
 @each(lambda table: table.known)
-@pytest.mark.parametrize("mode", ["function", "inline"])
-def test_known_values(table, case, mode, backend):
+def test_known_values(table, case, backend):
+    check_known(table, case, modes.function, case.gradient)
+
+
+@each(lambda table: table.known)
+def test_known_values_inline(table, case, device):
+    # MXNet's own clip passes the gradient of a NaN, and on a GPU fusion loses the NaN itself.
+    has_nan = any(np.isnan(x).any() for x in case.inputs)
+    with mx.cpu() if has_nan else device:
+        check_known(table, case, modes.inline, None if has_nan else case.gradient)
+
+
+def check_known(table, case, run, gradient):
     dtype = case.x.dtype
     shape = table.function(*case.inputs, **case.params).shape
-    sample = Sample(table, case, case.inputs, np.ones(shape, dtype))
-    output, gradients = modes.MODES[mode](sample)
-    # MXNet's own clip passes the gradient of a NaN.
-    is_pinned = mode != "inline" or not np.isnan(case.x).any()
-    for found, wanted in (
-        (output, case.output),
-        (gradients[0], case.gradient if is_pinned else None),
-    ):
+    output, gradients = run(Sample(table, case, case.inputs, np.ones(shape, dtype)))
+    for found, wanted in ((output, case.output), (gradients[0], gradient)):
         if wanted is not None:
             wanted = np.broadcast_to(np.array(wanted, dtype), found.shape)
             if table.ulps and dtype.kind == "f":
