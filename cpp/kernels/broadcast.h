@@ -68,11 +68,19 @@ class Result {
   C* terms_;
 };
 
-// results = f(inputs...), on vectors of Compute<S>. f returns an array.
+// A formula goes through a batch one function at a time. Vector by vector, its chain of
+// dependencies would be too long for the processor to overlap the next.
+constexpr int kBatch = 8;
+
+template <class S>
+using Batch = std::array<Vec<Compute<S>>, kBatch>;
+
+// Calls f(vectors, results..., inputs...) on batches, of which so many vectors count.
 template <class S, size_t... I, size_t... R, class F>
 void map_broadcast(const Call& call, std::index_sequence<I...> /*inputs*/,
                    std::index_sequence<R...> /*results*/, Broadcast loop, F f) {
   using C = Compute<S>;
+  constexpr int64_t kStep = kBatch * kLanes<C>;
   const int64_t inner = loop.inner();
   const int64_t tiles = divide_up(inner, loop.tile);
   const int64_t size =
@@ -89,12 +97,20 @@ void map_broadcast(const Call& call, std::index_sequence<I...> /*inputs*/,
       const std::array fixed{splat(load<C>(inputs[I] + offsets[I], 1)[0])...};
       std::array<Vec<C>, sizeof...(R)> sums{};
       const int64_t last = std::min(inner, first + loop.tile);
-      // Not for_each_vector, whose second copy of f would double the time to compile it.
-      for (int64_t i = first; i < last; i += kLanes<C>) {
-        const auto count = static_cast<int>(std::min<int64_t>(kLanes<C>, last - i));
-        (prefetch_ahead(inputs[I] + offsets[I] + (varies[I] ? i : 0)), ...);
-        const auto values = f(varies[I] ? load<C>(inputs[I] + offsets[I] + i, count) : fixed[I]...);
-        (results[R].put(row * inner + i, values[R], count, sums[R]), ...);
+      for (int64_t start = first; start < last; start += kStep) {
+        const int64_t stop = std::min(last, start + kStep);
+        const auto place = [=](int64_t i) { return static_cast<uint64_t>(i - start) / kLanes<C>; };
+        std::array<Batch<S>, sizeof...(I)> read;
+        std::array<Batch<S>, sizeof...(R)> made;
+        for_each_vector<C>(start, stop, [&](int64_t i, int count) {
+          (prefetch_ahead(inputs[I] + offsets[I] + (varies[I] ? i : 0)), ...);
+          ((read[I][place(i)] = varies[I] ? load<C>(inputs[I] + offsets[I] + i, count) : fixed[I]),
+           ...);
+        });
+        f(divide_up(stop - start, kLanes<C>), made[R]..., read[I]...);
+        for_each_vector<C>(start, stop, [&](int64_t i, int count) {
+          (results[R].put(row * inner + i, made[R][place(i)], count, sums[R]), ...);
+        });
       }
       (results[R].finish(item, sums[R]), ...);
     }

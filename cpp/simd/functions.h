@@ -55,11 +55,13 @@ V sqrt(V x) {
 template <class V>
 V exp(V x) {
   constexpr Lane<V> kSaturated = kIsSingle<V> ? 105 : 746;
-  const auto [k, small] = reduce_exponential(clamp(x, -kSaturated, kSaturated));
+  const auto [shifted, small] = reduce_exponential(clamp(x, -kSaturated, kSaturated));
   // Two factors, because 2^k itself may be subnormal or overflow.
-  const V half = round_signed_small(k * Lane<V>{0.5});
+  const V k = shifted - kExponentShift<Lane<V>>;
+  const V half = multiply_add(k, splat(Lane<V>{0.5}), splat(kExponentShift<Lane<V>>));
   const V first = power_of_two(half);
-  return multiply_add(first, small, first) * power_of_two(k - half);
+  const V second = power_of_two(shifted - (half - kExponentShift<Lane<V>>));
+  return multiply_add(first, small, first) * second;
 }
 
 // Within 2.5 ULP.
@@ -113,17 +115,16 @@ V log1p(V x) {
   return sum == 1 ? x : result;
 }
 
-// ln(1 + e^x), within 3 ULP.
+// ln(1 + e^x), within 3 ULP. `decay` is exp(-abs(x)).
 template <class V>
-V softplus(V x) {
-  return (x < 0 ? 0 : x) + log1p_series<kIsSingle<V> ? 7 : 16>(exp(-abs(x)));
+V softplus(V x, V decay) {
+  return (x < 0 ? 0 : x) + log1p_series<kIsSingle<V> ? 7 : 16>(decay);
 }
 
 // Within 3 ULP.
 template <class V>
-V sigmoid(V x) {
-  const V small = exp(-abs(x));
-  return (x < 0 ? small : 1) / (small + 1);
+V sigmoid(V x, V decay) {
+  return (x < 0 ? decay : 1) / (decay + 1);
 }
 
 // Within 3 ULP.

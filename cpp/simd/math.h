@@ -92,35 +92,38 @@ constexpr T kLn2High = 0x1.62e4p-1;  // So short that an exponent times it is ex
 template <class T>
 constexpr T kLn2Low = static_cast<T>(kLn2 - kLn2High<T>);
 
-// For a whole k, if the result is a normal number.
+// Adding it rounds to a whole number k, and leaves k plus the exponent bias in the low bits.
+template <class T>
+constexpr T kExponentShift = kFirstWithoutFraction<T> * T{1.5} + kExponentBias<T>;
+
+// 2^k from k + kExponentShift, if that is a normal number.
 template <class V>
-V power_of_two(V k) {
-  // The sum leaves k plus the exponent bias in the low bits.
-  const V shifted = k + (kFirstWithoutFraction<Lane<V>> + kExponentBias<Lane<V>>);
+V power_of_two(V shifted) {
   return bit_cast<V>(bit_cast<Unsigned<V>>(shifted) << kFractionBits<Lane<V>>);
 }
 
 // e^x = 2^k (1 + small), where k is whole.
 template <class V>
 struct Exponential {
-  V k, small;
+  V shifted;  // k + kExponentShift
+  V small;
 };
 
 template <class V>
 Exponential<V> reduce_exponential(V x) {
   using T = Lane<V>;
   constexpr int kDegree = std::is_same_v<T, float> ? 7 : 13;
-  constexpr T kShift = kFirstWithoutFraction<T> * T{1.5};
-  const V k = multiply_add(x, splat(static_cast<T>(1 / kLn2)), splat(kShift)) - kShift;
+  const V shifted = multiply_add(x, splat(static_cast<T>(1 / kLn2)), splat(kExponentShift<T>));
+  const V k = shifted - kExponentShift<T>;
   const V r = multiply_add(k, splat(-kLn2Low<T>), multiply_add(k, splat(-kLn2High<T>), x));
-  return {k, multiply_add(exponential_series<2, kDegree>(r), r * r, r)};
+  return {shifted, multiply_add(exponential_series<2, kDegree>(r), r * r, r)};
 }
 
 // e^x - 1 for |x| <= 40.
 template <class V>
 V moderate_expm1(V x) {
-  const auto [k, small] = reduce_exponential(x);
-  const V power = power_of_two(k);
+  const auto [shifted, small] = reduce_exponential(x);
+  const V power = power_of_two(shifted);
   return multiply_add(power, small, power - 1);
 }
 

@@ -13,9 +13,11 @@ from mxops._core.dialects.base import Dialect
 from mxops._core.tensor import COMPARISONS, Tensor
 
 TYPES = {"float16": "Half", "float32": "float", "float64": "double"}
-FUNCTIONS = "abs sqrt exp expm1 log log1p softplus sigmoid tanh erf floor"
+LONG_FUNCTIONS = ("exp", "expm1", "log", "log1p", "softplus", "sigmoid", "tanh", "erf")
 EXPRESSIONS = {
-    **{name: f"{name}({{}})" for name in FUNCTIONS.split()},
+    **{name: f"{name}({{}})" for name in (*LONG_FUNCTIONS, "abs", "sqrt", "floor")},
+    "softplus": "softplus({}, {})",
+    "sigmoid": "sigmoid({}, {})",
     "negative": "-{}",
     "round_even": "round_ties_even({})",
     "round_away": "round_ties_away({})",
@@ -48,7 +50,7 @@ MXOPS_KERNEL({name}, Types<{type}>,
   using V = Vec<Compute<S>>;
   map_broadcast<S>(
       call, std::make_index_sequence<{inputs}>(), std::make_index_sequence<{results}>(),
-      {{extents, strides, tile, routes}}, [=]({parameters}) {{
+      {{extents, strides, tile, routes}}, [=](int64_t vectors, {parameters}) {{
         {body}
       }});
 }}
@@ -73,39 +75,52 @@ class RenderedKernel(NamedTuple):
 
 class CppDialect(Dialect[str]):
     def __init__(self, inputs: Sequence[Tensor]) -> None:
-        super().__init__({x: f"x{place}" for place, x in enumerate(inputs)})
-        self.statements: list[str] = []
+        super().__init__({x: f"x{place}[k]" for place, x in enumerate(inputs)})
+        self.stages: list[list[str]] = [[]]
+        """Each is a loop over a batch, with at most one long function."""
+        self.variables: list[str] = []
+        self._decays: dict[Tensor, Tensor] = {}
         self.numbers: dict[str, float] = {}
 
     def _define(self, expression: str) -> str:
-        name = f"v{len(self.statements)}"
-        self.statements.append(f"const V {name} = {expression};")
-        return name
+        self.variables.append(f"v{len(self.variables)}")
+        self.stages[-1].append(f"{self.variables[-1]}[k] = {expression};")
+        return f"{self.variables[-1]}[k]"
 
-    def _expression(self, y: Tensor) -> str:
-        operands = [self.render(x) for x in y.operands]
+    def _expression(self, y: Tensor, *tensors: Tensor) -> str:
+        operands = [self.render(x) for x in tensors]
         if y.op == "power" and y.operands[1].op == "constant":
             operands[1] += "[0]"
         return EXPRESSIONS[y.op].format(*operands)
 
     def apply(self, y: Tensor, *operands: Tensor) -> str:
         suffix = " ? V{} + 1 : V{}" if y.op in COMPARISONS else ""
-        return self._define(self._expression(y) + suffix)
+        value = self._define(self._expression(y, *operands) + suffix)
+        if y.op in (*LONG_FUNCTIONS, "power"):
+            self.stages.append([])
+        return value
 
     def softplus(self, y: Tensor, x: Tensor) -> str:
-        return self.apply(y, x)
+        # One is the other's derivative, and the two share this.
+        return self.apply(y, x, self._decays.setdefault(x, (-abs(x)).exp()))
+
+    sigmoid = softplus
 
     def constant(self, y: Tensor) -> str:
         name = f"number{len(self.numbers)}"
         self.numbers[name] = y.detail
-        return self._define(f"splat({name})")
+        return f"splat({name})"
 
     def full_like(self, y: Tensor, x: Tensor) -> Tensor:
         return x.constant(y.detail)
 
     def choose(self, y: Tensor, condition: Tensor, a: Tensor, b: Tensor) -> str:
         is_test = condition.op in COMPARISONS
-        test = self._expression(condition) if is_test else f"{self.render(condition)} != 0"
+        test = (
+            self._expression(condition, *condition.operands)
+            if is_test
+            else f"{self.render(condition)} != 0"
+        )
         return self._define(f"{test} ? {self.render(a)} : {self.render(b)}")
 
 
@@ -113,15 +128,22 @@ def render_kernel(
     name: str, dtype: str, inputs: Sequence[Tensor], results: Sequence[Tensor]
 ) -> RenderedKernel:
     dialect = CppDialect(inputs)
-    returned = f"return std::array{{{', '.join(map(dialect.render, results))}}};"
+    for place, result in enumerate(results):
+        value = dialect.render(result)
+        dialect.stages[-1].append(f"y{place}[k] = {value};")
+    body = [f"Batch<S> {name};" for name in dialect.variables]
+    for stage in filter(None, dialect.stages):
+        body += ["for (int k = 0; k < vectors; ++k) {", *(f"  {line}" for line in stage), "}"]
+    parameters = [f"Batch<S>& y{place}" for place in range(len(results))]
+    parameters += [f"const Batch<S>& x{place}" for place in range(len(inputs))]
     source = KERNEL.format(
         name=name,
         type=TYPES[dtype],
         numbers="".join(f", Compute<S> {number}" for number in dialect.numbers),
         inputs=len(inputs),
         results=len(results),
-        parameters=", ".join(f"V {dialect.render(x)}" for x in inputs),
-        body="\n        ".join([*dialect.statements, returned]),
+        parameters=", ".join(parameters),
+        body="\n        ".join(body),
     )
     return RenderedKernel(source, dialect.numbers)
 
