@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from mxops._core import UNKNOWN, Operator, Tensor, registry
-from mxops._core.tensor import ordered
+from mxops._core.walking import ordered
 from mxops.export.graph import CUSTOM, Entry, Graph, operator_of
 from mxops.export.inference import Value, infer
 from mxops.export.lowering import input_tensors, lower

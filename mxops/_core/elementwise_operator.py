@@ -11,7 +11,8 @@ from mxops._core.launch import GRADIENT, Launch
 from mxops._core.operator import Operator
 from mxops._core.shapes import broadcast_shape
 from mxops._core.specs import Spec
-from mxops._core.tensor import Tensor, ordered
+from mxops._core.tensor import Tensor
+from mxops._core.walking import ordered
 
 import numpy as np
 

@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 from mxops._core.shapes import product
 from mxops._core.specs import UNKNOWN
-from mxops._core.tensor import COMPARISONS, Tensor, ordered
+from mxops._core.tensor import COMPARISONS, Tensor
+from mxops._core.walking import ordered
 
 import numpy as np
 

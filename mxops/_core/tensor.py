@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 import numbers
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, Union
 
 from mxops._core.shapes import broadcast_shape, product, replace, resolve_axes, without
@@ -423,27 +423,3 @@ def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
     extents = [part.shape[axis] for part in tensors]
     shape = replace(first.shape, [axis], UNKNOWN if UNKNOWN in extents else sum(extents))
     return Tensor("concat", tuple(tensors), shape, first.dtype, axis)
-
-
-def ordered(outputs: Iterable[Tensor]) -> list[Tensor]:
-    """All that `outputs` are made of, each after its operands."""
-    found: dict[Tensor, None] = {}
-
-    def visit(tensor: Tensor) -> None:
-        if tensor not in found:
-            for operand in tensor.operands:
-                visit(operand)
-            found[tensor] = None
-
-    for output in outputs:
-        visit(output)
-    return list(found)
-
-
-def substitute(outputs: Sequence[Tensor], replacements: Mapping[Tensor, Tensor]) -> list[Tensor]:
-    copies = dict(replacements)
-    for tensor in ordered(outputs):
-        if tensor not in copies and any(operand in copies for operand in tensor.operands):
-            operands = tuple(copies.get(operand, operand) for operand in tensor.operands)
-            copies[tensor] = dataclasses.replace(tensor, operands=operands)
-    return [copies.get(output, output) for output in outputs]

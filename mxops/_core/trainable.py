@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from mxops._core.gradients import derive, following
 from mxops._core.launch import GRADIENT
 from mxops._core.operator import Operator
-from mxops._core.tensor import Tensor, ordered, straight_through, substitute
+from mxops._core.tensor import Tensor, straight_through
+from mxops._core.walking import ordered, substitute
 
 REARRANGING = frozenset(
     {"reshape", "split_axes", "merge_axes", "squeeze", "unsqueeze", "transpose", "repeat", "slice"}

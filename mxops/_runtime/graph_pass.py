@@ -5,8 +5,9 @@ from __future__ import annotations
 import json
 
 from mxops._core import OUTPUT, Shape, Tensor
-from mxops._core.dialects.mxnet import MXNetDialect, Step, in_order, variable
-from mxops._core.tensor import SEED, ordered, substitute
+from mxops._core.dialects.mxnet import MXNetDialect, Step, variable
+from mxops._core.tensor import SEED
+from mxops._core.walking import ordered, substitute
 from mxops._runtime import bridge
 from mxops._runtime.passes import Node, Pass, SerializedGraph
 
@@ -75,12 +76,12 @@ def _serialize(node: Node, results: dict[str, Tensor], *, backward: bool) -> Ser
     if not backward and outputs[0] in feeds:
         # The output may overlap the input.
         outputs = [Step("_np_copy", outputs)]
-    if feeds.keys().isdisjoint(in_order(outputs)):
+    if feeds.keys().isdisjoint(ordered(outputs)):
         # A cached graph must have an input.
         outputs.append(variable())
         feeds[outputs[-1]] = bridge.SEED_SLOT, (1,)
 
-    steps = in_order(outputs)
+    steps = ordered(outputs)
     return SerializedGraph(
         _as_json(steps, outputs),
         [feeds[step] for step in steps if step in feeds],
@@ -91,7 +92,12 @@ def _serialize(node: Node, results: dict[str, Tensor], *, backward: bool) -> Ser
 def _as_json(steps: list[Step], outputs: list[Step]) -> str:
     entries = {step: (index, 0) for index, step in enumerate(steps)}
     nodes = [
-        {"op": s.op, "name": f"step{i}", "attrs": s.attrs, "inputs": [entries[x] for x in s.inputs]}
+        {
+            "op": s.op,
+            "name": f"step{i}",
+            "attrs": s.attrs,
+            "inputs": [entries[x] for x in s.operands],
+        }
         for i, s in enumerate(steps)
     ]
     return json.dumps(

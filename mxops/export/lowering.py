@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from mxops._core import UNKNOWN, Operator, Spec, Tensor
-from mxops._core.dialects.mxnet import MXNetDialect, Step, in_order, variable
+from mxops._core.dialects.mxnet import MXNetDialect, Step, variable
 from mxops._core.dialects.trainable_mxnet import TrainableMXNetDialect
 from mxops._core.trainable import trainable_formula
+from mxops._core.walking import ordered
 from mxops.export.graph import VARIABLE, Entry, Graph, Node, make_node
 from mxops.export.inference import Value
 
@@ -83,10 +84,10 @@ def _splice(
 
     # Such as __ctx_group__, which puts a node on a device.
     hints = {name: text for name, text in node["attrs"].items() if name.startswith("__")}
-    for number, step in enumerate(in_order([last])):
+    for number, step in enumerate(ordered([last])):
         if step not in placed:
             name = node["name"] if step is last else f"{node['name']}_step{number}"
-            wired = [placed[each] for each in step.inputs]
+            wired = [placed[each] for each in step.operands]
             placed[step] = graph.add(make_node(step.op, name, wired, **hints, **step.attrs))
     entry: Entry = placed[last]
     return entry

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from mxops._core import UNKNOWN, Tensor
-from mxops._core.tensor import ordered
+from mxops._core.walking import ordered
 
 LIBRARIES = ("mxops", "mxnet", "numpy")
 PROBE_EXTENT = 5040

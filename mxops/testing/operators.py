@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from mxops._core import FLOATS, Array, Operator, Spec
-from mxops._core.tensor import ordered
+from mxops._core.walking import ordered
 from mxops._runtime import backend
 from mxops.export import to_builtin, to_onnx
 from mxops.export.graph import Graph

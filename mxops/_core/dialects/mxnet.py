@@ -7,7 +7,7 @@ Where it can, it uses those that MXNet fuses on a GPU: the scalar forms, ``elemw
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 
@@ -48,27 +48,12 @@ class Step:
     """A node of a symbol."""
 
     op: str
-    inputs: Sequence[Step] = ()
+    operands: Sequence[Step] = ()
     attrs: dict[str, str] = field(default_factory=dict)
 
 
 def variable() -> Step:
     return Step("null")
-
-
-def in_order(outputs: Iterable[Step]) -> list[Step]:
-    """In the order in which MXNet lists a symbol's nodes."""
-    found: dict[Step, None] = {}
-
-    def visit(step: Step) -> None:
-        if step not in found:
-            for each in step.inputs:
-                visit(each)
-            found[step] = None
-
-    for output in outputs:
-        visit(output)
-    return list(found)
 
 
 class MXNetDialect(Dialect[Step]):

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from mxops._core.dialects.mxnet import MXNetDialect, Step
 from mxops._core.gradients import following
-from mxops._core.tensor import Tensor, ordered, straight_through
+from mxops._core.tensor import Tensor, straight_through
+from mxops._core.walking import ordered
 
 SWAMPED, SWAMPING = 2.0**100, 2.0**127
 """In float32, the first leaves no trace when it is added to the second."""
@@ -18,7 +19,7 @@ class TrainableMXNetDialect(MXNetDialect):
         step = super().step(op, *inputs, **attrs)
         if op not in IGNORING_ADD:
             return step
-        guarded = [self.step("_mul_scalar", x, scalar=1) for x in step.inputs]
+        guarded = [self.step("_mul_scalar", x, scalar=1) for x in step.operands]
         return Step(op, guarded, step.attrs)
 
     def detach(self, y: Tensor, x: Tensor) -> Step:
