@@ -7,6 +7,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from mxops._core import UNKNOWN, Operator, Tensor, registry
+from mxops._core.specs import dtype_name
+from mxops._core.trainable import trainable_formula
 from mxops._core.walking import ordered
 from mxops.export.graph import CUSTOM, Entry, Graph, operator_of
 from mxops.export.inference import Value, infer
@@ -45,7 +47,8 @@ class InlinedBlock(gluon.HybridBlock):
         except ValueError:  # Something else than arrays.
             arrays = []
         if not any(isinstance(x, mx.nd.NDArray) for x in arrays):
-            raise TypeError("inline needs example inputs after the net, as NDArrays")
+            raise TypeError("inline needs example inputs after the net, all of them NDArrays")
+        self._dtypes = [getattr(x, "dtype", None) for x in arrays]
         parameters = net.collect_params()
         if any(parameter._deferred_init for parameter in parameters.values()):
             with mx.autograd.pause():
@@ -72,6 +75,10 @@ class InlinedBlock(gluon.HybridBlock):
             raise TypeError("an inlined net takes as many inputs as its examples, nested alike")
         if any(isinstance(each, mx.sym.Symbol) for each in flat):
             return self.hybrid_forward(mx.sym, x, *args)
+        dtypes = [getattr(each, "dtype", None) for each in flat]
+        if dtypes != self._dtypes:
+            wanted, got = ([x and dtype_name(x) for x in each] for each in (self._dtypes, dtypes))
+            raise TypeError(f"this net was inlined for {wanted}, got {got}; inline it again")
         with next(each for each in flat if each is not None).ctx:
             return self._call_cached_op(x, *args)
 
@@ -105,12 +112,12 @@ def _inline_symbol(
         if node["op"] == CUSTOM and node["attrs"]["op_type"] in registry.operators
     }
     values = infer(graph, input_shapes, dtypes)
-    rigid = any(
-        _depends_on_extents(
-            prop, input_tensors(prop, (values[x] for x in graph.nodes[i]["inputs"]))
-        )
-        for i, prop in operators.items()
-    )
+    traces = {
+        index: _traced(prop, input_tensors(prop, (values[x] for x in graph.nodes[index]["inputs"])))
+        for index, prop in operators.items()
+    }
+    operators = {index: prop for index, prop in operators.items() if traces[index]}
+    rigid = any(_depends_on_extents(prop, traces[index]) for index, prop in operators.items())
 
     def inlined(values: Mapping[Entry, Value]) -> mx.sym.Symbol:
         result = lower(graph, operators, values, input_shapes, rigid=rigid, trainable=True).symbol()
@@ -124,11 +131,15 @@ def _inline_symbol(
     return inlined(values)
 
 
-def _depends_on_extents(prop: Operator, inputs: Sequence[Tensor]) -> bool:
-    """Whether the formula moves or reduces an array whose size follows the inputs'."""
-    if not prop.has_formula or all(UNKNOWN not in x.shape for x in inputs):
-        return False
-    value = prop.trace(inputs)
-    return not prop.fits_any_size or any(
-        x.shape != value.shape for x in ordered([value]) if UNKNOWN in x.shape
-    )
+def _traced(prop: Operator, inputs: Sequence[Tensor]) -> list[Tensor]:
+    """Nothing for an operator that has no form in stock operators with a free batch size."""
+    with contextlib.suppress(ValueError):
+        if trainable_formula(prop, inputs) is not None:
+            return ordered([prop.trace(inputs)])
+    return []
+
+
+def _depends_on_extents(prop: Operator, trace: Sequence[Tensor]) -> bool:
+    """Whether it moves, reduces or broadcasts to an array whose size follows the inputs'."""
+    shapes = {x.shape for x in trace} - {()}
+    return any(UNKNOWN in shape for shape in shapes) and (len(shapes) > 1 or not prop.fits_any_size)

@@ -1,7 +1,6 @@
 """What an operator class may say about itself, and what follows from it."""
 
 import ast
-from typing import ClassVar
 
 import mxops
 from mxops._core import Launch, Operator, Spec, registry
@@ -172,7 +171,7 @@ def test_as_many_inputs_as_the_limit(path):
 )
 def test_kernel_arguments_are_checked_by_name(arguments, words):
     class Careless(Operator, op_type="tests_careless"):
-        for_inference_only: ClassVar = True
+        for_inference_only = True
 
         def forward_kernel(self, x):
             return Launch("clip_forward", arguments)

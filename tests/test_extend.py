@@ -279,6 +279,8 @@ def test_a_slip_is_an_error_at_the_definition_with_its_line(formula, advice):
         ("tests_slip", lambda x: None, r"line \d+: it must return an array or a number"),
         ("tests_slip", lambda x: x / x.sum(), "derive a class from extend.Operator"),
         ("tests_slip", lambda x, *, bits: x if x else bits, "no single truth value"),
+        ("tests_slip", lambda x: x / abs(x).max(), "max is no function of one element"),
+        ("tests_slip", lambda x: x / math.prod(x.shape), "can't depend on x.shape"),
         (with_if, None, "needs an op_type first"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -336,10 +338,46 @@ def test_a_class_that_rearranges():
 
 @pytest.mark.parametrize(
     "formula",
-    [lambda self, x: x.sum(0) / x.shape[0], lambda self, x: x.slice(0, 0, x.shape[0] // 2 or 1)],
-    ids=["count", "slice"],
+    [
+        lambda self, x: x.sum(0) / x.shape[0],
+        lambda self, x: x.slice(0, 0, x.shape[0] // 2 or 1),
+        lambda self, x: x - x.mean(0) if x.shape[0] > 1 else x,
+    ],
+    ids=["count", "slice", "branch"],
 )
-def test_computing_with_a_free_extent_is_refused_in_an_export(formula):
+def test_computing_with_a_free_extent_is_refused_in_an_export_and_not_inlined(formula):
     halved = type("Halved", (extend.Operator,), {"formula": formula}, op_type="tests_free_extent")
     with pytest.raises(ValueError, match="computes with an extent that has to stay free"):
         mxops.export.to_builtin(halved.apply(mx.sym.var("x")), {"x": (4, 3)})
+    assert "Custom" in mxops.inline(halved.apply(mx.sym.var("x")), {"x": (4, 3)}).tojson()
+
+
+def test_slips_in_a_class():
+    with pytest.raises(TypeError, match=r"tests_slip: .*line \d+ .*no single truth value"):
+
+        class Branching(extend.Operator, op_type="tests_slip"):
+            def formula(self, x):
+                return x if x.sum() > 0 else -x
+
+    class Unnamed(Maxout):
+        def formula(self, x):
+            return x
+
+    with pytest.raises(TypeError, match="Unnamed needs an op_type of its own"):
+        Unnamed.apply([[1, 2]], pieces=2)
+    total = type(
+        "Total",
+        (extend.Operator,),
+        {"formula": lambda self, x: x.sum(1) + 5},
+        op_type="tests_total",
+    )
+    with pytest.raises(mx.MXNetError, match="an input is empty, but the output is not"):
+        total.apply(np.ones((2, 0)))
+
+
+def test_a_cast_to_an_integer_has_no_gradient():
+    class Truncated(extend.Operator, op_type="tests_truncated"):
+        def formula(self, x):
+            return (x * 3).cast(np.int32).cast(x.dtype) + x
+
+    check_operator(Truncated.apply, lambda x: np.trunc(3 * x) + x, [0.1, 0.5, -1.2])

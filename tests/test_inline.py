@@ -3,6 +3,7 @@
 import json
 
 import mxops
+from mxops.testing.modes import imperative
 
 import mxnet as mx
 import numpy as np
@@ -41,7 +42,7 @@ def test_a_resnet_keeps_no_custom_node_and_its_activations_fuse():
     assert "Custom" not in {node["op"] for node in nodes}
     own = [node["op"] for node in nodes if node["name"].split("_step")[0] in quantizers]
     assert len(quantizers) == 17
-    assert len(own) == 6 * 17
+    assert len(own) == 7 * 17
     assert set(own) <= FUSABLE
 
 
@@ -197,3 +198,56 @@ def test_it_saves_what_the_net_loads(tmp_path):
 def test_wrong_arguments(arguments, words):
     with pytest.raises(TypeError, match=words):
         mxops.inline(*arguments)
+
+
+def test_another_dtype_is_refused_or_still_quantized():
+    x = mx.nd.array([[0.1, 0.4, 0.6, 0.9]])
+    with pytest.raises(TypeError, match=r"inlined for \['float32'\], got \['float64'\]"):
+        mxops.inline(mxops.nn.QActivation(2), x)(x.astype("float64"))
+    graph = mxops.inline(mxops.quantize_activation(mx.sym.var("x"), 2), {"x": x.shape})
+    for dtype in ("float16", "float64"):
+        (found,) = graph.eval(x=x.astype(dtype))
+        np.testing.assert_allclose(found.asnumpy(), [[0, 1 / 3, 2 / 3, 1]], 1e-6)
+
+
+@mxops.extend.elementwise("tests_larger")
+def larger(x, floor):
+    return x.maximum(floor)
+
+
+@pytest.mark.parametrize(
+    ("examples", "shapes"),
+    [
+        ([(2, 3, 1, 1), (3, 1, 1)], [(2, 3, 4, 4), (3, 1, 1)]),
+        ([(1, 3), (1, 3)], [(5, 3), (1, 3)]),
+        ([(4, 3), (4, 3)], [(4, 3), (4, 1)]),
+    ],
+    ids=str,
+)
+def test_inputs_that_broadcast_unlike_the_examples(examples, shapes):
+    x, floor = (
+        np.random.default_rng(i).normal(size=s).astype("float32") for i, s in enumerate(shapes)
+    )
+    fast = mxops.inline(larger.block(), *map(mx.nd.ones, examples))
+    try:
+        found, (of_x, of_floor) = imperative(fast, [x, floor], np.ones_like(x))
+    except mx.MXNetError:
+        assert examples[0] == examples[1]  # Then it may refuse them.
+    else:
+        np.testing.assert_array_equal(found, np.maximum(x, floor))
+        np.testing.assert_array_equal(of_x, x > floor)
+        assert of_floor.sum() == (x < floor).sum()
+
+
+def test_learned_steps_on_maps_that_were_1x1_in_the_example():
+    net = mxops.nn.LearnedQuantizer(4)
+    net.initialize()
+    fast, x = mxops.inline(net, random_array(1, 2, 1, 1)), random_array(3, 2, 4, 5)
+    np.testing.assert_array_equal(fast(x).asnumpy(), net(x).asnumpy())
+
+
+def test_a_slope_that_overflows_outside_a_clip_stays_out():
+    capped = mxops.extend.elementwise("tests_capped")(lambda x: x.exp().clip(0, 10))
+    x = np.float32([0, 100])
+    fast = mxops.inline(capped.block(), mx.nd.array(x))
+    assert imperative(fast, [x], np.ones_like(x))[1][0].tolist() == [1, 0]

@@ -4,7 +4,7 @@ These are the names that an operator's file needs.
 """
 
 from mxops._core.launch import GRADIENT, OUTPUT, Launch, elementwise
-from mxops._core.operator import Operator
+from mxops._core.operator import Operator, Parameters
 from mxops._core.rearrangement import Rearrangement
 from mxops._core.reduction import Reduction
 from mxops._core.specs import FLOATS, NUMBERS, UNKNOWN, Array, Shape, Spec
@@ -19,6 +19,7 @@ __all__ = [
     "Array",
     "Launch",
     "Operator",
+    "Parameters",
     "Rearrangement",
     "Reduction",
     "Shape",

@@ -10,7 +10,7 @@ from mxops._core.dialects.cpp import OPERATIONS, RenderedKernel, library_source,
 from mxops._core.launch import GRADIENT, Launch
 from mxops._core.operator import Operator
 from mxops._core.shapes import broadcast_shape
-from mxops._core.specs import Spec
+from mxops._core.specs import Shape, Spec
 from mxops._core.tensor import Tensor
 from mxops._core.walking import ordered
 
@@ -31,12 +31,12 @@ class ElementwiseOperator(Operator):
         return [Spec(None, dtype)] * len(inputs), Spec(shape, dtype)
 
     @functools.lru_cache(maxsize=16)  # noqa: B019 (a plan asks several times in a row)
-    def _kernels(self, dtype: str) -> tuple[RenderedKernel, RenderedKernel]:
-        """They treat one element, so they are traced on scalars of the dtype computed in."""
-        scalar = Spec((), np.promote_types(dtype, "float32").name)
-        inputs = self.input_tensors([scalar] * len(self.arguments))
+    def _kernels(self, dtype: str, shape: Shape = (2,)) -> tuple[RenderedKernel, RenderedKernel]:
+        """They treat one element, so any one shape serves to trace them."""
+        spec = Spec(shape, np.promote_types(dtype, "float32").name)
+        inputs = self.input_tensors([spec] * len(self.arguments))
         value = self.trace(inputs)
-        incoming = Tensor.input(GRADIENT, (), value.dtype)
+        incoming = Tensor.input(GRADIENT, shape, value.dtype)
         found = self.trace_gradients(incoming, value, inputs)
         gradients = [incoming.constant(0) if each is None else each for each in found]
         for tensor in ordered([value, *gradients]):
@@ -49,6 +49,13 @@ class ElementwiseOperator(Operator):
             render_kernel("forward", dtype, inputs, [value]),
             render_kernel("backward", dtype, [incoming, *inputs], gradients),
         )
+
+    def check_formula(self) -> None:
+        if repr(self._kernels("float32")) != repr(self._kernels("float32", (3, 5))):
+            raise TypeError(
+                f"{self.op_type}: a function of one element can't depend on x.shape; for that, "
+                "derive a class from extend.Operator"
+            )
 
     def kernel_source(self, dtype: str) -> str:
         return library_source(self._kernels(dtype))

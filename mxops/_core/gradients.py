@@ -24,7 +24,7 @@ FLAT = COMPARISONS | {"detach", "floor", "round_even", "round_away", "full_like"
 
 def carriers(tensor: Tensor) -> range:
     """The places of the operands that a gradient flows to."""
-    if tensor.op in FLAT:
+    if tensor.op in FLAT or (tensor.op == "cast" and tensor.operands[0].is_float > tensor.is_float):
         return range(0)
     if tensor.op in ("choose", "straight_through"):
         return range(1, len(tensor.operands))

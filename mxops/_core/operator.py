@@ -8,7 +8,7 @@ import reprlib
 import typing
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Optional
 
 from mxops._core import registry
 from mxops._core.gradients import derive
@@ -35,6 +35,10 @@ import numpy as np
 MAX_INPUTS = 16
 """kMaxInputs in cpp/kernels/call.h."""
 
+# Aliases, because a class's annotations are evaluated, and Python 3.9 has no | for types.
+Names = Optional[tuple[str, ...]]
+Parameters = Mapping[str, object]
+
 _quote = reprlib.Repr()
 _quote.maxstring = 60
 
@@ -52,7 +56,7 @@ class Operator(mx.operator.CustomOpProp):
     """The inputs. `check_parameters` may leave out some that are optional."""
     constants: ClassVar[tuple[str, ...]] = ()
     """The arguments that have no gradient."""
-    saves: ClassVar[tuple[str, ...] | None] = None
+    saves: ClassVar[Names] = None
     """The arguments, or OUTPUT, that the exact gradient needs. By default, all arguments."""
     dtypes: ClassVar[tuple[str, ...]] = FLOATS
     for_inference_only: ClassVar[bool] = False
@@ -60,7 +64,8 @@ class Operator(mx.operator.CustomOpProp):
     """Whether a trace of its formula is also right for inputs with other extents."""
     value_of_nothing: ClassVar[float] = 0
     """Fills the output when only the inputs are empty."""
-    example: ClassVar[Mapping[str, object]] = {}
+    knows_value_of_nothing: ClassVar[bool] = True
+    example: ClassVar[Parameters] = {}
     """Parameters for ``mxops check``, which puts the operator between two convolutions."""
     example_shape: ClassVar[Shape] = (4, 16, 4, 4)
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import groupby
 from typing import ClassVar
 
 from mxops._core.launch import Launch
-from mxops._core.operator import Operator
+from mxops._core.operator import Operator, Parameters
 from mxops._core.parameters import Flag
 from mxops._core.shapes import replace, without
 from mxops._core.specs import Shape
@@ -28,7 +28,7 @@ def grouping(shape: Shape, axes: Sequence[int]) -> list[int]:
 
 
 class Reduction(Operator):
-    example: ClassVar[Mapping[str, object]] = {"keepdims": True}
+    example: ClassVar[Parameters] = {"keepdims": True}
 
     keepdims: Flag = False
     broadcast = False

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import dataclasses
 import numbers
-from collections.abc import Sequence
+import operator
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, Union
 
 from mxops._core.shapes import broadcast_shape, product, replace, resolve_axes, without
@@ -22,6 +23,10 @@ Axes = Union[int, Sequence[int], None]
 COMPARISONS = frozenset({"less", "less_equal", "equal"})
 SEED = "seed"
 """The name of an input that the runtime supplies: a fresh whole number below 2^52, in float64."""
+
+
+class SlipError(TypeError):
+    """A formula treats an array as if it had values. That is wrong at any shape."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -72,7 +77,8 @@ class Tensor:
         """The flat index of each element, in float64."""
         return Tensor("positions", (), (product(self.shape),), "float64").reshape(self.shape)
 
-    def cast(self, dtype: str) -> Tensor:
+    def cast(self, dtype: Any) -> Tensor:
+        dtype = np.dtype(dtype).name
         return self if dtype == self.dtype else Tensor("cast", (self,), self.shape, dtype)
 
     def for_arithmetic(self) -> Tensor:
@@ -224,7 +230,7 @@ class Tensor:
         return Tensor(op, (self,), replace(self.shape, chosen, 1), dtype, chosen)
 
     def _axes(self, axes: Axes) -> tuple[int, ...]:
-        return resolve_axes([axes] if isinstance(axes, int) else axes, self.shape)
+        return resolve_axes(None if axes is None else _listed(axes), self.shape)
 
     def max(self, axes: Axes = None) -> Tensor:
         """Tied maxima share the gradient."""
@@ -250,7 +256,9 @@ class Tensor:
         if shape == self.shape:
             return self
         if shape.count(UNKNOWN) > 1:
-            raise ValueError(f"a reshape can have only one free extent, got shape {shape}")
+            raise ValueError(
+                f"a reshape can have one free extent, got {shape}; see merge_axes and split_axes"
+            )
         if size != UNKNOWN:
             rest = size // (product(n for n in shape if n != UNKNOWN) or 1)
             shape = tuple(rest if extent == UNKNOWN else extent for extent in shape)
@@ -280,8 +288,9 @@ class Tensor:
         shape = without(self.shape, chosen)
         return self._then("squeeze", shape, chosen) if chosen and shape else self.reshape(shape)
 
-    def unsqueeze(self, axes: Sequence[int]) -> Tensor:
+    def unsqueeze(self, axes: int | Sequence[int]) -> Tensor:
         """Adds extents of 1, which get the places `axes`."""
+        axes = _listed(axes)
         rank, extents = len(self.shape) + len(axes), iter(self.shape)
         chosen = resolve_axes(axes, (1,) * rank)
         shape = tuple(1 if axis in chosen else next(extents) for axis in range(rank))
@@ -308,15 +317,19 @@ class Tensor:
 
     def repeat(self, axis: int, times: int) -> Tensor:
         (axis,) = self._axes(axis)
+        if times < 1:
+            raise ValueError(f"a count of repeats must be positive, got {times}")
         shape = replace(self.shape, [axis], product([self.shape[axis], times]))
         return self if times == 1 else self._then("repeat", shape, (axis, times))
 
     def slice(self, axis: int, begin: int, end: int | None) -> Tensor:
-        """Like ``x[begin:end]`` on that axis, with `begin` not negative."""
+        """Like ``x[begin:end]`` on that axis. On a free one, `begin` must not be negative."""
         (axis,) = self._axes(axis)
         extent = self.shape[axis]
         if extent != UNKNOWN:
             begin, end, _ = slice(begin, end).indices(extent)
+        if begin < 0 or (end is not None and 0 <= end <= begin):
+            raise ValueError(f"the slice {begin}:{end} is empty, or begins at a free extent")
         if begin == 0 and end in (None, extent) and (end is None or extent != UNKNOWN):
             return self
         length = UNKNOWN if end is None or end < 0 else end - begin
@@ -333,7 +346,7 @@ class Tensor:
     # Slips that would otherwise pass silently, or fail far from their cause.
 
     def __bool__(self) -> NoReturn:
-        raise TypeError(
+        raise SlipError(
             "an array has no single truth value, so if, and, or, max() and min() can't take it; "
             "write (x > 0).choose(a, b), x.maximum(y) or x.minimum(y)"
         )
@@ -348,7 +361,7 @@ class Tensor:
         raise TypeError("a formula's array can't be indexed; write x.slice(axis, begin, end)")
 
     def _refuse_foreign_function(self, *_: object, **__: object) -> NoReturn:
-        raise TypeError(
+        raise SlipError(
             "a formula's array has no values for NumPy or math to work on; call its methods, "
             "such as x.exp() for np.exp(x)"
         )
@@ -375,6 +388,10 @@ _MIRRORED = {
     "greater": "__lt__",
     "greater_equal": "__le__",
 }
+
+
+def _listed(axes: int | Sequence[int]) -> list[int]:
+    return list(map(operator.index, axes if isinstance(axes, Iterable) else [axes]))
 
 
 def _of_one_dtype(*operands: Operand) -> list[Tensor]:

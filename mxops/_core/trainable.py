@@ -30,7 +30,7 @@ def trainable_formula(prop: Operator, inputs: Sequence[Tensor]) -> Tensor | None
     live = [x.detach() if name in prop.constants else x for name, x in zip(prop.arguments, inputs)]
     value = prop.trace(live)
     steps = following(inputs, [value]).difference(inputs)
-    if not prop.states_gradient and all(step.op in AGREED for step in steps):
+    if not prop.states_gradient and all(map(_is_agreed, steps)):
         return value
 
     # The backward pass is a linear map. Its transpose, applied to the inputs, has it as gradient.
@@ -50,6 +50,17 @@ def trainable_formula(prop: Operator, inputs: Sequence[Tensor]) -> Tensor | None
     # What is left of the incoming gradient only lends its shape.
     (surrogate,) = substitute([functools.reduce(operator.add, surrogates)], {incoming: value})
     return straight_through(value, surrogate)
+
+
+def _is_agreed(step: Tensor) -> bool:
+    if step.op != "clip":
+        return step.op in AGREED
+    # MXNet would multiply the zeros outside the range by a slope that may not be finite.
+    return not any(
+        x.op in ("exp", "log", "log1p", "sqrt")
+        or (x.op == "div" and x.operands[1].op != "constant")
+        for x in ordered([step])
+    )
 
 
 def _is_linear(output: Tensor, variable: Tensor) -> bool:

@@ -103,7 +103,7 @@ def _compile(command: list[str], source: str, target: Path) -> Path:
             capture_output=True,
             check=True,
             timeout=TIME_LIMIT,
-            cwd=target.parent,
+            close_fds=False,  # Then Python never forks, which would hang inside a CustomOp.
         )
     except subprocess.SubprocessError as error:
         said = (getattr(error, "stderr", None) or b"").decode(errors="replace")[:500].strip()

@@ -50,8 +50,12 @@ class Node:
         self.gradient = Tensor.input(GRADIENT, self.output.shape, self.output.dtype)
         self.slots = [self.gradient, *inputs, self.output, *inputs]
         empty = [0 in x.shape for x in inputs]
-        if any(empty) and not all(empty) and 0 not in self.output.shape:
-            raise ValueError(f"{prop.op_type}: some of the inputs are empty, but not all")
+        if (
+            any(empty)
+            and 0 not in self.output.shape
+            and not (all(empty) and prop.knows_value_of_nothing)
+        ):
+            raise ValueError(f"{prop.op_type}: an input is empty, but the output is not")
         self.is_empty = any(empty) or 0 in self.output.shape
 
     def slot_to_read(self, name: str) -> int:

@@ -12,13 +12,19 @@ from typing import Any, ClassVar
 from mxops import _core
 from mxops._core import UNKNOWN, Spec, Tensor, registry
 from mxops._core.parameters import PLAIN_KINDS, Kind
+from mxops._core.tensor import SlipError
 from mxops._runtime.calling import apply
 from mxops.extend.guards import run_formula
 from mxops.nn.blocks import block_class
 
 # MXNet's functions and Gluon's blocks take these for themselves.
 TAKEN = {"name", "out", "attr", "op_type", "prefix", "params", "need_top_grad_"}
+TAKEN |= {"cls", "self", "grad", "operator", "settings"}
 TAKEN |= {"lr_mult", "wd_mult", "ctx_group", "force_mirroring", "mirror_stage", "profiler_scope"}
+
+STAND_IN = 1
+"""For a parameter without a default, while the definition is checked. Every kind takes it."""
+PROBE_SHAPES = [(12,) * rank for rank in (4, 2, 3, 1, 5)]
 
 
 class Operator(_core.Operator):
@@ -30,13 +36,15 @@ class Operator(_core.Operator):
     """
 
     fits_any_size = False
+    knows_value_of_nothing = False
 
     def __init_subclass__(cls, op_type: str | None = None) -> None:
-        if "formula" in vars(cls) and "arguments" not in vars(cls):
-            cls.arguments = tuple(inspect.signature(cls.formula).parameters)[1:]
         for name in ("formula", "gradient_formula"):
-            if name in vars(cls):
-                setattr(cls, name, _guarded(vars(cls)[name]))
+            method = getattr(cls, name)
+            if cls._overrides(name) and not hasattr(method, "is_guarded"):
+                setattr(cls, name, _guarded(method))
+                if name == "formula" and "arguments" not in vars(cls):
+                    cls.arguments = tuple(inspect.signature(method).parameters)[1:]
         super().__init_subclass__(op_type)
 
     @classmethod
@@ -51,6 +59,20 @@ class Operator(_core.Operator):
                 raise TypeError(
                     f"{cls.op_type}: a parameter can't be called {name}; that name is taken"
                 )
+
+        cls._try_out({name: STAND_IN for name in cls.parameter_kinds() if not hasattr(cls, name)})
+
+    @classmethod
+    def _try_out(cls, stand_ins: dict[str, object]) -> None:
+        """No shapes are known yet, so only a slip that is wrong at all of them counts."""
+        for shape in PROBE_SHAPES:
+            try:
+                prop = cls(**stand_ins)
+                prop.formula(*prop.input_tensors([Spec(shape, "float32")] * len(prop.arguments)))
+            except SlipError as error:
+                raise TypeError(f"{cls.op_type}: {error}") from None
+            except (TypeError, ValueError):
+                continue
 
     @classmethod
     @functools.cache
@@ -73,7 +95,10 @@ class Operator(_core.Operator):
         if all(spec.shape is not None for spec in inputs):
             tensors = self.input_tensors([Spec(x.shape, dtype or self.dtypes[0]) for x in inputs])
             try:
-                shape = getattr(self.formula(*tensors), "shape", None)
+                result = self.formula(*tensors)
+                if not isinstance(result, Tensor):
+                    raise TypeError(f"the formula must return an array, got {result!r}")
+                shape = result.shape
             except ValueError:
                 # MXNet asks again when it knows more.
                 if all(UNKNOWN not in x.shape for x in tensors):
@@ -83,6 +108,8 @@ class Operator(_core.Operator):
     @classmethod
     def apply(cls, *arrays: Any, name: str | None = None, **parameters: Any) -> Any:
         """Runs it on any kind of array, as ``mxops.tanh`` does."""
+        if "op_type" not in vars(cls):
+            raise TypeError(f"{cls.__name__} needs an op_type of its own in its class statement")
         arrays += tuple(parameters.pop(x) for x in cls.arguments[len(arrays) :] if x in parameters)
         if len(arrays) != len(cls.arguments):
             names = ", ".join(cls.arguments)
@@ -105,4 +132,5 @@ def _guarded(method: Callable[..., Any]) -> Callable[..., Any]:
             functools.partial(method, self), inputs, reads_extents=not self.fits_any_size
         )
 
+    vars(guarded)["is_guarded"] = True
     return guarded

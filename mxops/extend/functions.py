@@ -17,12 +17,16 @@ from mxops.extend.classes import Operator
 from mxops.extend.guards import place_of
 
 Formula = Callable[..., Any]
-STAND_IN = 2
-"""For a parameter without a default, while the definition is checked."""
 
 
 class _Base(ElementwiseOperator, Operator):
     fits_any_size = True
+
+    @classmethod
+    def _try_out(cls, stand_ins: dict[str, object]) -> None:
+        # A value that the formula was never meant for may divide by zero.
+        with contextlib.suppress(*([ValueError] if stand_ins else [])):
+            cls(**stand_ins).check_formula()
 
     def settings(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.parameter_kinds()}
@@ -88,10 +92,6 @@ class ElementwiseFunction:
         operator: Any = type(name, (_Base,), body)
         operator.op_type = self.op_type
         operator.check_definition()
-        required = [name for name in operator.parameter_kinds() if not hasattr(operator, name)]
-        # A value that the formula was never meant for may divide by zero.
-        with contextlib.suppress(*([ValueError] if required else [])):
-            operator(**dict.fromkeys(required, STAND_IN)).kernel_source("float32")
         registry.register(operator)
         self._operator: type[Operator] = operator
 

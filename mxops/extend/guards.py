@@ -8,9 +8,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from mxops._core import UNKNOWN, Tensor
+from mxops._core.tensor import SlipError
 from mxops._core.walking import ordered
 
 LIBRARIES = ("mxops", "mxnet", "numpy")
+VARYING_WITH_EXTENTS = {"input", "reshape", "split_axes", "merge_axes", "broadcast", "slice"}
 PROBE_EXTENT = 5040
 """Divisible by all small numbers."""
 
@@ -32,7 +34,11 @@ def run_formula(
             )
             for x in inputs
         ]
-        if not _agree(result, _run(formula, [x.for_arithmetic() for x in probes])):
+        try:
+            probed = _run(formula, [x.for_arithmetic() for x in probes])
+        except ValueError:  # The free extents are tied to others.
+            return result
+        if not _agree(result, probed):
             raise ValueError(
                 "the formula computes with an extent that has to stay free here, such as the batch "
                 "size, and that x.shape gives as -1; x.mean(axes) and a slice's negative end "
@@ -55,20 +61,27 @@ def _run(formula: Callable[..., Any], inputs: Sequence[Tensor]) -> Any:
         cause = str(error) or type(error).__name__
         if "mxnet" in packages:
             cause = "MXNet's functions can't take a formula's array; call its methods, as x.exp()"
-        kind = ValueError if isinstance(error, (ValueError, ArithmeticError)) else TypeError
+        kind: type[Exception] = (
+            ValueError if isinstance(error, (ValueError, ArithmeticError)) else TypeError
+        )
+        kind = SlipError if isinstance(error, SlipError) or "mxnet" in packages else kind
         raise kind(f"{path}, line {number}{f' ({line})' if line else ''}: {cause}") from None
 
 
 def _agree(free: Any, probed: Any) -> bool:
-    """Whether two traces have the same numbers, and take the same slices."""
+    """Whether two traces take the same steps, with the same numbers and slices."""
 
-    def traced(result: Any, op: str) -> list[Tensor]:
+    def traced(result: Any) -> list[Tensor]:
         results = result if isinstance(result, (tuple, list)) else [result]
-        return [x for x in ordered(r for r in results if isinstance(r, Tensor)) if x.op == op]
+        return ordered(each for each in results if isinstance(each, Tensor))
 
-    numbers = [[repr(x.detail) for x in traced(result, "constant")] for result in (free, probed)]
+    def steps(result: Any) -> set[tuple[str, str]]:
+        return {(x.op, repr(x.detail)) for x in traced(result) if x.op not in VARYING_WITH_EXTENTS}
+
     taken = set()
-    for x in traced(probed, "slice"):
-        axis, begin, end = x.detail
-        taken |= {x.detail, (axis, begin, end - x.operands[0].shape[axis] or None)}
-    return numbers[0] == numbers[1] and taken.issuperset(x.detail for x in traced(free, "slice"))
+    for x in traced(probed):
+        if x.op == "slice":
+            axis, begin, end = x.detail
+            taken |= {x.detail, (axis, begin, end - x.operands[0].shape[axis] or None)}
+    slices = {x.detail for x in traced(free) if x.op == "slice"}
+    return steps(free) == steps(probed) and slices <= taken

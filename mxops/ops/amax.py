@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import ClassVar
 
-from mxops._core import NUMBERS, OUTPUT, Launch, Reduction, Shape, Tensor
+from mxops._core import NUMBERS, OUTPUT, Launch, Parameters, Reduction, Shape, Tensor
 from mxops._core.parameters import Axes, Flag, Grad
 from mxops._core.shapes import resolve_axes
 from mxops._runtime.calling import Data, apply
@@ -14,7 +14,7 @@ from mxops._runtime.calling import Data, apply
 class AmaxProp(Reduction, op_type="mxops_amax"):
     dtypes = NUMBERS
     saves = ("data", OUTPUT)
-    example: ClassVar = {"axis": 3, "keepdims": True}
+    example: ClassVar[Parameters] = {"axis": 3, "keepdims": True}
 
     axis: Axes = None
     broadcast: Flag = False

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Annotated, ClassVar
 
-from mxops._core import Launch, Operator, Shape, Spec, Tensor
+from mxops._core import Launch, Operator, Parameters, Shape, Spec, Tensor
 from mxops._core.literals import Literal
 from mxops._core.parameters import Flag, OptionalAxis, integer, literal, require
 from mxops._core.reduction import grouping
@@ -22,7 +22,7 @@ def _bits(value: Literal) -> int:
 class FakeQuantizeProp(Operator, op_type="mxops_fake_quantize"):
     arguments = ("data", "step")
     keeps_shape = True
-    example: ClassVar = {"bits": 3, "signed": True, "axis": 1}
+    example: ClassVar[Parameters] = {"bits": 3, "signed": True, "axis": 1}
 
     bits: Annotated[int, literal("an integer from 1 to 16", _bits)]
     signed: Flag = False

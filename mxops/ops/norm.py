@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Annotated, ClassVar
 
-from mxops._core import Launch, Reduction, Shape, Tensor
+from mxops._core import Launch, Parameters, Reduction, Shape, Tensor
 from mxops._core.gradients import derive
 from mxops._core.parameters import Axes, one_of
 from mxops._core.shapes import resolve_axes
@@ -14,7 +14,7 @@ from mxops._runtime.calling import Data, apply
 
 
 class NormProp(Reduction, op_type="mxops_norm"):
-    example: ClassVar = {"axis": 3, "keepdims": True}
+    example: ClassVar[Parameters] = {"axis": 3, "keepdims": True}
 
     ord: Annotated[int, one_of(1, 2)] = 2
     axis: Axes = None

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Annotated, ClassVar
 
-from mxops._core import Rearrangement
+from mxops._core import Parameters, Rearrangement
 from mxops._core.parameters import Factors, one_of
 from mxops._core.tiling import CHANNEL
 from mxops._runtime.calling import Data, apply
 
 
 class _ChannelTiles(Rearrangement):
-    example: ClassVar = {"factor": 2}
+    example: ClassVar[Parameters] = {"factor": 2}
 
     factor: Factors
     order: Annotated[str, one_of("CRD", "DCR")] = "CRD"

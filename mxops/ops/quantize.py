@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import Annotated, ClassVar
 
-from mxops._core import Launch, Operator, Shape, Tensor, elementwise, straight_through
+from mxops._core import Launch, Operator, Parameters, Shape, Tensor, elementwise, straight_through
 from mxops._core.literals import Literal
 from mxops._core.parameters import integer, literal, one_of, require
 from mxops._core.reduction import grouping
@@ -57,7 +57,7 @@ class SignProp(Operator, op_type="mxops_sign"):
 
 
 class _Quantizer(Operator):
-    example: ClassVar = {"bits": 2}
+    example: ClassVar[Parameters] = {"bits": 2}
 
     bits: Annotated[int, literal("an integer from 1 to 16, or 32 for no change", _bits)]
 
@@ -129,7 +129,7 @@ class QuantizeWeightProp(_Quantizer, op_type="mxops_quantize_weight"):
 
 class QuantizeGradientProp(_Quantizer, op_type="mxops_quantize_gradient"):
     saves = ()
-    example: ClassVar = {"bits": 16}
+    example: ClassVar[Parameters] = {"bits": 16}
 
     @property
     def draws_noise(self) -> bool:

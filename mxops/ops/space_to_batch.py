@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import ClassVar
 
-from mxops._core import Rearrangement
+from mxops._core import Parameters, Rearrangement
 from mxops._core.parameters import Factors, Margins
 from mxops._core.tiling import BATCH
 from mxops._runtime.calling import Data, apply
@@ -13,7 +13,7 @@ from mxops._runtime.calling import Data, apply
 
 class _BatchTiles(Rearrangement):
     factor_name = "block"
-    example: ClassVar = {"block": 2}
+    example: ClassVar[Parameters] = {"block": 2}
 
     block: Factors
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import ClassVar
 
-from mxops._core import Launch, Rearrangement, Tensor
+from mxops._core import Launch, Parameters, Rearrangement, Tensor
 from mxops._core.parameters import Factors
 from mxops._core.reduction import grouping, merge_axes
 from mxops._runtime.calling import Data, apply
@@ -18,7 +18,7 @@ MAX_WINDOW_TERMS = 64
 
 class UpsampleProp(Rearrangement, op_type="mxops_upsample"):
     packs = False
-    example: ClassVar = {"factor": 2}
+    example: ClassVar[Parameters] = {"factor": 2}
 
     factor: Factors
 

@@ -102,6 +102,8 @@ def _has_surrogate(graph: Graph, operators: dict[int, Operator], arrays: Sequenc
     for index, prop in operators.items():
         known = [values[entry] for entry in graph.nodes[index]["inputs"]]
         traced = prop.trace(prop.input_tensors([Spec(v.example_shape, v.dtype) for v in known]))
+        if prop.constants:
+            return True
         for x in ordered([traced]):
             # A mean has one too, only to keep it from overflowing.
             if x.op == "detach" or (x.op == "straight_through" and x.operands[1].op != "mean"):

@@ -40,6 +40,7 @@ OPERATIONS = {
     "constant",
     "choose",
     "full_like",
+    "broadcast",
     "detach",
     "straight_through",
 }
@@ -110,6 +111,9 @@ class CppDialect(Dialect[str]):
         name = f"number{len(self.numbers)}"
         self.numbers[name] = y.detail
         return f"splat({name})"
+
+    def broadcast(self, y: Tensor, x: Tensor) -> Tensor:
+        return x
 
     def full_like(self, y: Tensor, x: Tensor) -> Tensor:
         return x.constant(y.detail)

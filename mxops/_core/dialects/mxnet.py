@@ -15,6 +15,7 @@ from mxops._core.dialects.base import Dialect
 from mxops._core.shapes import product
 from mxops._core.specs import UNKNOWN
 from mxops._core.tensor import Tensor, concat
+from mxops._core.walking import ordered
 
 import numpy as np
 
@@ -119,12 +120,12 @@ class MXNetDialect(Dialect[Step]):
 
     def round_small(self, y: Tensor, x: Tensor) -> Tensor:
         shift = 1.5 * _first_without_fraction(x)
-        return (x + shift) - shift
+        return (pinned(x) + shift) - shift
 
     def round_even(self, y: Tensor, x: Tensor) -> Tensor:
         # `rint` is no help: it takes 1.5 to 1. Adding a large number rounds ties to even. Going
         # only halfway there, and leaving the rest to `round`, keeps the sign of a zero.
-        limit = _first_without_fraction(x)
+        x, limit = pinned(x), _first_without_fraction(x)
         small = x.clip(-limit, limit)
         shift = Tensor("sign", (small,), x.shape, x.dtype) * limit
         excess = small + (shift - (small + shift))
@@ -139,7 +140,11 @@ class MXNetDialect(Dialect[Step]):
         return raised if high.detail == math.inf else raised.minimum(high)
 
     def choose(self, y: Tensor, *operands: Tensor) -> Step:
-        return self.step("where", *_expanded(y, *operands))
+        expanded = _expanded(y, *operands)
+        if sum(x.op == "input" and UNKNOWN in x.shape for x in ordered([y])) < 2:
+            return self.step("where", *expanded)
+        # Two free extents need not be equal, and `where` would not notice.
+        return self.step("where", *(self.step("broadcast_like", x, expanded[0]) for x in expanded))
 
     def max(self, y: Tensor, x: Tensor) -> Step:
         return self._reduce("max", x, y.detail)
@@ -236,6 +241,14 @@ class MXNetDialect(Dialect[Step]):
         counts = axis, 1, rank - axis - 1
         joined = concat([part.merge_axes(counts) for part in parts], 1)
         return joined.split_axes([y.shape[:axis], (y.shape[axis],), y.shape[axis + 1 :]])
+
+
+def pinned(x: Tensor) -> Tensor:
+    """For arithmetic that suits one dtype alone, in a symbol that might be bound to another.
+
+    A cast that changes nothing is free.
+    """
+    return Tensor("cast", (x,), x.shape, x.dtype)
 
 
 def _first_without_fraction(x: Tensor) -> float:
