@@ -87,10 +87,12 @@ def test_numpy_mode_before_and_after_the_import(order, path):
         import mxnet as mx
         {order}
         import modes
+        from functools import partial
+        from mxops.testing.modes import block, to_np
         from samples import TABLES, Sample
         for table in TABLES:
             sample = Sample.of(table, table.cases[0])
-            sample.check(lambda s: modes.block(s, modes.to_np, active=True))
+            sample.check(modes.through_the_block(partial(block, convert=to_np, active=True)))
         assert mxops.amax(mx.np.ones((2, 3))).shape == ()
     """
     run_code(code, MXOPS_BACKEND="nd" if path == "nd" else "kernels")

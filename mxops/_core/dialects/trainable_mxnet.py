@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from mxops._core.dialects.mxnet import MXNetDialect, Step, pinned
-from mxops._core.gradients import following
+from mxops._core.gradients import carriers, following
 from mxops._core.tensor import Tensor, straight_through
 from mxops._core.walking import ordered
 
@@ -21,6 +21,10 @@ class TrainableMXNetDialect(MXNetDialect):
             return step
         guarded = [self.step("_mul_scalar", x, scalar=1) for x in step.operands]
         return Step(op, guarded, step.attrs)
+
+    def cast(self, y: Tensor, x: Tensor) -> Step:
+        # MXNet passes a gradient through a cast to an integer too.
+        return super().cast(y, x if carriers(y) else x.detach())
 
     def detach(self, y: Tensor, x: Tensor) -> Step:
         return self.step("BlockGrad", x)
