@@ -1,9 +1,16 @@
+import os
+
 import mxops.compat  # noqa: F401
 from mxops._runtime import backend as backends
 
 import hypothesis
 import mxnet as mx
 import pytest
+
+from processes import ONEDNN_CACHE
+
+# With it, one test's BatchNorm can crash another's (docs/limits.md). New processes get it back.
+os.environ[ONEDNN_CACHE] = "0"
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")

@@ -8,11 +8,13 @@ from pathlib import Path
 
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent
+ONEDNN_CACHE = "DNNL_PRIMITIVE_CACHE_CAPACITY"
 
 
 def environment(**variables):
     search = os.pathsep.join(map(str, (TESTS, ROOT / "examples")))
-    return {**os.environ, "PYTHONPATH": search, **variables}
+    inherited = {name: value for name, value in os.environ.items() if name != ONEDNN_CACHE}
+    return {**inherited, "PYTHONPATH": search, **variables}
 
 
 def run(*arguments, timeout=240, cwd=None, **variables):
