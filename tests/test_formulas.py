@@ -33,9 +33,9 @@ def steps(name, specs, backward=False, **params):
         ("tanh", {}, 1),
         ("sign", {}, 4),
         ("pixel_shuffle", {"factor": 2}, 1),
-        *(("quantize_activation", {"bits": bits}, 6) for bits in (1, 2, 8)),
+        *(("quantize_activation", {"bits": bits}, 5) for bits in (1, 2, 8)),
         *(
-            ("quantize_weight", {"bits": n, "per": per}, 13)
+            ("quantize_weight", {"bits": n, "per": per}, 12)
             for n in (1, 2, 8)
             for per in ("tensor", "filter")
         ),

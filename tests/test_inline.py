@@ -42,7 +42,7 @@ def test_a_resnet_keeps_no_custom_node_and_its_activations_fuse():
     assert "Custom" not in {node["op"] for node in nodes}
     own = [node["op"] for node in nodes if node["name"].split("_step")[0] in quantizers]
     assert len(quantizers) == 17
-    assert len(own) == 7 * 17
+    assert len(own) == 6 * 17
     assert set(own) <= FUSABLE
 
 

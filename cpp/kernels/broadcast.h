@@ -70,7 +70,7 @@ class Result {
 
 // A formula goes through a batch one function at a time. Vector by vector, its chain of
 // dependencies would be too long for the processor to overlap the next.
-constexpr int kBatch = 8;
+constexpr int kBatch = 16;
 
 template <class S>
 using Batch = std::array<Vec<Compute<S>>, kBatch>;

@@ -56,8 +56,11 @@ template <class V>
 V exp(V x) {
   constexpr Lane<V> kSaturated = kIsSingle<V> ? 105 : 746;
   const auto [shifted, small] = reduce_exponential(clamp(x, -kSaturated, kSaturated));
-  // Two factors, because 2^k itself may be subnormal or overflow.
   const V k = shifted - kExponentShift<Lane<V>>;
+#ifdef __AVX512F__
+  if constexpr (kIsSingle<V>) return _mm512_maskz_scalef_ps(0xffff, small + 1, k);
+#endif
+  // Two factors, because 2^k itself may be subnormal or overflow.
   const V half = multiply_add(k, splat(Lane<V>{0.5}), splat(kExponentShift<Lane<V>>));
   const V first = power_of_two(half);
   const V second = power_of_two(shifted - (half - kExponentShift<Lane<V>>));

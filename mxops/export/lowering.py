@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from mxops._core import UNKNOWN, Operator, Spec, Tensor
+from mxops._core import FLOATS, UNKNOWN, Operator, Spec, Tensor
 from mxops._core.dialects.mxnet import MXNetDialect, Step, variable
 from mxops._core.dialects.trainable_mxnet import TrainableMXNetDialect
 from mxops._core.trainable import trainable_formula
@@ -33,24 +34,43 @@ def lower(
     With `rigid`, the result refuses `inputs` that differ in an extent which `values` has as fixed.
     """
 
+    specs = {
+        index: input_tensors(prop, (values[x] for x in graph.nodes[index]["inputs"]))
+        for index, prop in operators.items()
+    }
+    needs_its_dtype = any(_suits_one_dtype(operators[i], specs[i], trainable) for i in operators)
+
     def replace(copy: Graph, index: int, node: Node) -> Entry | None:
         is_output = (index, 0) in graph.heads
         if index in operators:
-            tensors = input_tensors(
-                operators[index], (values[x] for x in graph.nodes[index]["inputs"])
-            )
-            return _splice(copy, node, operators[index], tensors, is_output, trainable)
+            return _splice(copy, node, operators[index], specs[index], is_output, trainable)
         if node["op"] != VARIABLE or (index, 0) not in values:
             return None
         shape = values[index, 0].shape
         if node["name"] in inputs:
-            return _add_checked_input(copy, node, shape) if rigid and not is_output else None
+            if is_output:
+                return None
+            entry = _add_checked_input(copy, node, shape) if rigid else copy.add(node)
+            dtype = values[index, 0].dtype
+            if needs_its_dtype and dtype in FLOATS:
+                return copy.add(
+                    make_node("Cast", f"{node['name']}_as_{dtype}", [entry], dtype=dtype)
+                )
+            return entry
         if UNKNOWN not in shape:
             # A weight's shape can't be inferred backwards through a formula.
             node["attrs"]["__shape__"] = str(shape)
         return None
 
     return graph.rewrite(replace)
+
+
+def _suits_one_dtype(prop: Operator, inputs: Sequence[Tensor], trainable: bool) -> bool:
+    """Whether it adds a large number to round. In another dtype, that would silently not round."""
+    ops = {"round_small", "round_even", *(["straight_through"] if trainable else [])}
+    with contextlib.suppress(ValueError):  # Splicing it will name the node.
+        return any(x.op in ops for x in ordered([prop.trace(inputs)]))
+    return False
 
 
 def _add_checked_input(graph: Graph, variable: Node, shape: Sequence[int]) -> Entry:

@@ -120,12 +120,12 @@ class MXNetDialect(Dialect[Step]):
 
     def round_small(self, y: Tensor, x: Tensor) -> Tensor:
         shift = 1.5 * _first_without_fraction(x)
-        return (pinned(x) + shift) - shift
+        return (x + shift) - shift
 
     def round_even(self, y: Tensor, x: Tensor) -> Tensor:
         # `rint` is no help: it takes 1.5 to 1. Adding a large number rounds ties to even. Going
         # only halfway there, and leaving the rest to `round`, keeps the sign of a zero.
-        x, limit = pinned(x), _first_without_fraction(x)
+        limit = _first_without_fraction(x)
         small = x.clip(-limit, limit)
         shift = Tensor("sign", (small,), x.shape, x.dtype) * limit
         excess = small + (shift - (small + shift))
@@ -241,14 +241,6 @@ class MXNetDialect(Dialect[Step]):
         counts = axis, 1, rank - axis - 1
         joined = concat([part.merge_axes(counts) for part in parts], 1)
         return joined.split_axes([y.shape[:axis], (y.shape[axis],), y.shape[axis + 1 :]])
-
-
-def pinned(x: Tensor) -> Tensor:
-    """For arithmetic that suits one dtype alone, in a symbol that might be bound to another.
-
-    A cast that changes nothing is free.
-    """
-    return Tensor("cast", (x,), x.shape, x.dtype)
 
 
 def _first_without_fraction(x: Tensor) -> float:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from mxops._core.dialects.mxnet import MXNetDialect, Step, pinned
+from mxops._core.dialects.mxnet import MXNetDialect, Step
 from mxops._core.gradients import carriers, following
 from mxops._core.tensor import Tensor, straight_through
 from mxops._core.walking import ordered
@@ -39,7 +39,7 @@ class TrainableMXNetDialect(MXNetDialect):
         kept = value.detach() if value in following(inputs, [value]) else value
         if y.dtype == "float32" and _is_input_or_clipped(surrogate):
             # All of this fuses, as BlockGrad does not.
-            finite = self.step("clip", pinned(surrogate), a_min=-SWAMPED, a_max=SWAMPED)
+            finite = self.step("clip", surrogate, a_min=-SWAMPED, a_max=SWAMPED)
             swamped = self.step("_plus_scalar", finite, scalar=SWAMPING)
             return self.step(
                 "elemwise_sub", kept, self.step("_rminus_scalar", swamped, scalar=SWAMPING)
