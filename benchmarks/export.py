@@ -61,6 +61,7 @@ def _on_onnx_runtime(prefix: Path) -> tuple[Runner, int]:
     options.intra_op_num_threads = 2
     # Its threads would go on spinning through the next contender's turn.
     options.add_session_config_entry("session.force_spinning_stop", "1")
+    options.add_session_config_entry("session.x64quantprecision", "1")  # For right results.
     session = onnxruntime.InferenceSession(str(path), options)
     return repeating(lambda: session.run(None, {"data": IMAGE})), path.stat().st_size
 

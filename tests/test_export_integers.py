@@ -3,11 +3,13 @@
 from collections import Counter
 
 import mxops
+from mxops import cli
 from mxops.export import to_onnx
 
 import mxnet as mx
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
 from deployments import onnx_operators, run_onnx, session
@@ -89,6 +91,29 @@ def test_weights_are_bytes_and_batch_norm_is_folded(quantizers, on_integers, tmp
     run = Counter(onnx_operators(tmp_path / "optimized.onnx"))
     assert run["QLinearConv"] == 2 * on_integers
     assert run["MatMulIntegerToFloat"] + run["MatMulInteger"] == on_integers
+
+
+def test_a_dense_layer_is_exact_without_vnni(tmp_path):
+    on_weights, on_inputs = learned(8, 8)
+    weight = on_weights(S.var("weight", shape=(5, 64)), 5)
+    graph = S.FullyConnected(on_inputs(S.var("data")), weight, num_hidden=5, no_bias=True)
+    x, params = np.full((2, 64), 9, "float32"), {"weight": np.ones((5, 64), "float32")}
+    path = tmp_path / "model.onnx"
+    to_onnx(graph, params, {"data": x.shape}, path)
+    found = onnxruntime.InferenceSession(str(path)).run(None, {"data": x})
+    np.testing.assert_allclose(found, unfused(graph, data=x, **params), rtol=1e-6)
+    # Where this processor has VNNI, only the dtype shows it.
+    stored = map(onnx.numpy_helper.to_array, onnx.load(str(path)).graph.initializer)
+    assert [array.dtype for array in stored if array.size == 5 * 64] == ["uint8"]
+
+
+@pytest.mark.parametrize("bits", [7, 8])
+def test_the_command_says_when_a_convolution_can_saturate(bits, tmp_path, capsys):
+    graph, prefix = net(*learned(bits, 8)), str(tmp_path / "net")
+    mx.model.save_checkpoint(prefix, 0, graph, random_parameters(graph, data=SHAPE), {})
+    flags = ["--input", "data:8,8,8,8", "--to", "onnx", "--out", f"{prefix}.onnx"]
+    assert cli.main(["export", prefix, *flags]) == 0
+    assert ("session.x64quantprecision" in capsys.readouterr().out) == (bits == 8)
 
 
 def test_filters_that_training_switched_off(tmp_path):

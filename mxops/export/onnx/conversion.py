@@ -19,7 +19,7 @@ from mxops.export.naming import points_of
 from mxops.export.onnx import integer_nodes as integers
 from mxops.export.onnx.builder import Builder, assemble
 from mxops.export.onnx.integer_plan import IntegerPlan
-from mxops.export.onnx.runtime import Located, OnnxExport, declare
+from mxops.export.onnx.runtime import SATURATION_NOTE, Located, OnnxExport, declare
 from mxops.export.onnx.stock import convert_stock
 from mxops.export.onnx.stock.site import Site
 from mxops.export.result import UNCHANGED, Codec
@@ -81,7 +81,8 @@ class _Conversion:
         except checker.ValidationError as error:
             raise ValueError(f"the converted graph is not valid ONNX: {error}") from None
         points = {p: self._locate(e) for p, e in points_of(graph).items() if e in self.tensors}
-        return OnnxExport(proto, points, batch, self._codecs())
+        notes = [SATURATION_NOTE] if self.plan.can_saturate else []
+        return OnnxExport(proto, points, batch, self._codecs(), notes)
 
     def _add_variable(self, index: int, node: Node) -> None:
         name = self.tensors[index, 0] = node["name"]

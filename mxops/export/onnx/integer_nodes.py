@@ -70,10 +70,12 @@ def integer_convolution(
 
 def integer_dense(site: Site, data: Codes, weights: IntegerWeights) -> str:
     """Not as a Gemm of dequantized codes, whose bias ONNX Runtime would round."""
-    codes, zero = (
-        site.builder.own_constant(weights.codes.T),
+    weights = weights.unsigned() if weights.can_saturate else weights
+    codes = site.builder.own_constant(weights.codes.T)
+    zeros = (
         site.constant(data.levels.zero, "uint8"),
+        site.constant(weights.zero, weights.codes.dtype),
     )
-    sums = site.emit("MatMulInteger", as_rows(site, data.name), codes, zero)
+    sums = site.emit("MatMulInteger", as_rows(site, data.name), codes, *zeros)
     result = expand(site.builder, sums, weights.scale * data.levels.scale, 0, "float32")
     return site.emit("Add", result, site.inputs[2]) if len(site.inputs) > 2 else result

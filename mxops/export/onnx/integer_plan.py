@@ -47,6 +47,8 @@ class IntegerPlan:
     """Layers between two quantizers that cannot. ONNX Runtime would round their weights."""
     slack: dict[str, float] = field(default_factory=dict)
     """What the rounding of a bias may do to a node."""
+    can_saturate: bool = False
+    """Whether one of the convolutions can. As uint8 their weights would lose the speed of VNNI."""
 
 
 def plan_integers(model: Model) -> tuple[Model, IntegerPlan]:
@@ -169,6 +171,7 @@ class _Planner:
             return weights
         self.plan.kernels.add(self.graph.nodes[last]["name"])
         self.plan.slack.update((self.graph.nodes[index]["name"], slack) for index in chain)
+        self.plan.can_saturate |= refined.can_saturate
         return refined
 
     def _sole_reader(self, index: int) -> int | None:

@@ -39,6 +39,19 @@ class IntegerWeights:
         codes *= plain.along_filters(signs)
         return cls(codes.astype(np.int8), plain.scale * signs / factor)
 
+    @property
+    def can_saturate(self) -> bool:
+        """As int8, on an x86 processor without VNNI."""
+        return self._largest_code > SAFE_CODE
+
+    @property
+    def _largest_code(self) -> int:
+        return int(np.abs(self.codes.astype(int)).max())
+
+    def unsigned(self) -> IntegerWeights:
+        """The same weights from int8 as uint8, whose products are exact on every processor."""
+        return IntegerWeights((self.codes.astype(int) - INT8.min).astype(np.uint8), self.scale, 128)
+
     def along_filters(self, vector: Array) -> Array:
         return vector.reshape((-1,) + (1,) * (self.codes.ndim - 1))
 
@@ -47,7 +60,7 @@ class IntegerWeights:
 
     def refined_for(self, bias: Array) -> IntegerWeights:
         """With the finest scales at which `bias`, as a whole number of them, does not overflow."""
-        stretch = max(SAFE_CODE // max(np.abs(self.codes.astype(int)).max(), 1), 1)
+        stretch = max(SAFE_CODE // max(self._largest_code, 1), 1)
         fine, least = self.scale / stretch, np.maximum(np.abs(bias) / LARGEST_BIAS, 1e-30)
         scale = np.where(np.abs(fine) < least, least, fine)
         codes = np.rint(self.values() / self.along_filters(scale))
