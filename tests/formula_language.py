@@ -1,8 +1,21 @@
-"""The formula language's functions in NumPy, and a way to put many formulas in one kernel."""
+"""For testing users' formulas: their functions in NumPy, shapes, and many in one kernel."""
 
 import math
 
 import numpy as np
+
+BROADCASTS = [
+    ((5,), (5,)),
+    ((1,), (1,)),
+    ((3, 2500), (1,)),
+    ((1,), (2, 37)),
+    ((9, 4, 33, 33), (4, 1, 1)),
+    ((700, 7, 7), (7,)),
+    ((101, 7, 7, 7), (7, 1, 1)),
+    ((3, 1, 5, 1), (1, 4, 1, 19)),
+    ((2, 1, 2, 1, 2, 1, 2), (2, 1, 2, 1, 2, 1)),
+]
+"""Pairs of shapes for every kind of loop: rows short and long, tails, tiles and threads."""
 
 
 def erf(x):

@@ -89,7 +89,8 @@ bool runs_alike(const mxops::Kernel& kernel) {
       const Bytes before = noise(output_bytes[i], all_out && !add ? 8 : 9);
       call.outputs[i] = {outputs.emplace_back(before, at_end).data(), add};
     }
-    const Guarded scratch(Bytes(scratch_bytes, all_out ? 1 : 2),
+    // Only a kernel without inputs may depend on what is in scratch.
+    const Guarded scratch(Bytes(scratch_bytes, all_out || contents.empty() ? 1 : 2),
                           at_end && scratch_bytes % mxops::kScratchAlignment == 0);
     call.scratch = scratch.data();
     kernel.run(call);

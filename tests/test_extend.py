@@ -3,6 +3,7 @@
 import json
 import math
 import operator
+import pickle
 
 import mxops
 from mxops import extend
@@ -15,7 +16,7 @@ import numpy as np
 import pytest
 
 from deployments import run_builtin
-from formula_language import call, selected
+from formula_language import BROADCASTS, call, selected
 
 RANDOM = np.random.default_rng(0)
 
@@ -80,18 +81,6 @@ def test_random_formulas_on_every_path(formulas):
     check_operator(function, bundle, x, y, np.arange(len(formulas)).reshape(-1, 1, 1) + 0.5)
 
 
-BROADCASTS = [
-    ((5,), (5,)),
-    ((1,), (1,)),
-    ((3, 2500), (1,)),
-    ((1,), (2, 37)),
-    ((9, 4, 33, 33), (4, 1, 1)),
-    ((700, 7, 7), (7,)),
-    ((3, 1, 5, 1), (1, 4, 1, 19)),
-    ((2, 1, 2, 1, 2, 1, 2), (2, 1, 2, 1, 2, 1)),
-]
-
-
 @pytest.mark.parametrize("shapes", BROADCASTS, ids=str)
 def test_inputs_broadcast(shapes, path):
     for dtype, tolerance in (("float16", 2e-3), ("float32", 2e-5), ("float64", 1e-13)):
@@ -119,6 +108,10 @@ def test_it_writes_only_what_is_asked_for(path):
         executor.backward(to_nd(g))
         expected = np.pad(wanted[place].ravel(), (1, 39)) + 1
         np.testing.assert_allclose(buffers[place].asnumpy(), expected, atol=1e-5)
+
+
+def test_it_pickles_by_name_as_a_function_does():
+    assert pickle.loads(pickle.dumps(swish)) is swish
 
 
 def test_every_kind_of_array_and_a_bare_node(path):

@@ -1,12 +1,14 @@
-"""Every launch of the case tables, under AddressSanitizer and UndefinedBehaviorSanitizer."""
+"""Every launch of the case tables, and of a user's formula, under ASan and UBSan."""
 
+import itertools
 import math
 import os
 import runpy
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
-from mxops._core import Spec, registry
+from mxops import extend
+from mxops._core import FLOATS, Spec, registry
 from mxops._runtime import backend as backends
 from mxops._runtime import kernel_pass
 from mxops._runtime.passes import Node
@@ -16,6 +18,7 @@ import pytest
 
 from cases import TABLES, packed
 from cases.table import LENGTHS
+from formula_language import BROADCASTS
 from processes import ROOT, TESTS
 from samples import draw_inputs
 
@@ -33,6 +36,27 @@ def launch_lines(instruction_set):
                 yield from lines_of(node, instruction_set)
 
 
+@extend.elementwise("tests_sanitized")
+def users_formula(x, beta):
+    return x * (beta * x).sigmoid()
+
+
+def users_lines(instruction_set):
+    prop = registry.operators[users_formula.op_type]()
+    for shapes, dtype in itertools.product(BROADCASTS, FLOATS):
+        specs = [Spec(shape, dtype) for shape in shapes]
+        yield from lines_of(Node(prop, prop.input_tensors(specs)), instruction_set)
+
+
+def users_sources(folder):
+    prop = registry.operators[users_formula.op_type]()
+    for dtype in FLOATS:
+        # They are linked with our kernels, which bring the registry.
+        source = prop.kernel_source(dtype).replace("registry.cpp", "registry.h")
+        (folder / f"{dtype}.cpp").write_text(source)
+        yield folder / f"{dtype}.cpp"
+
+
 def packed_lines(instruction_set):
     for case in packed.ALL_CASES:
         prop = registry.operators[case.op_type](**case.params)
@@ -43,16 +67,20 @@ def packed_lines(instruction_set):
 def lines_of(node, instruction_set):
     sizes = [math.prod(x.shape) * np.dtype(x.dtype).itemsize for x in node.slots]
     for backward in (False,) if node.prop.for_inference_only else (False, True):
-        for launch in kernel_pass.launches(node, backward=backward):
-            bound = kernel_pass.bind(launch, instruction_set, node)
-            written, read = ([sizes[slot] for slot in each] for each in (bound.writes, bound.reads))
+        launches = kernel_pass.launches(node, backward=backward)
+        all_bound = [kernel_pass.bind(launch, instruction_set, node) for launch in launches]
+        last_writer = {slot: bound for bound in all_bound for slot in bound.writes}
+        for launch, bound in zip(launches, all_bound):
+            # A gradient that a later launch adds up from scratch must not be touched.
+            written = [sizes[slot] * (last_writer[slot] is bound) for slot in bound.writes]
+            read = [sizes[slot] for slot in bound.reads]
             lists = (written, read, bound.arguments, [bound.scratch_bytes])
             numbers = " ".join(str(x) for each in lists for x in (len(each), *each))
-            if any(written):
+            if any(sizes[slot] for slot in bound.writes):
                 yield f"{launch.kernel} {launch.dtype} {numbers}\n"
 
 
-def build(setup, instruction_set, folder):
+def build(setup, instruction_set, further_sources, folder):
     flags = [
         *setup["COMMON_FLAGS"],
         *setup["KERNEL_FLAGS"],
@@ -60,7 +88,7 @@ def build(setup, instruction_set, folder):
     ]
     compiler = [os.environ.get("CXX", "c++"), *flags, *SANITIZE, "-Werror", f"-I{ROOT / 'cpp'}"]
     sources = [ROOT / source for source in setup["kernel_sources"](instruction_set)]
-    sources.append(TESTS / "run_kernels.cpp")
+    sources += [TESTS / "run_kernels.cpp", *further_sources]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         list(
             pool.map(
@@ -79,8 +107,11 @@ def test_kernels_stay_in_bounds(instruction_set, tmp_path, monkeypatch):
     by_folder = {"kernels": launch_lines, "packed": packed_lines}
     by_folder.pop(setup["LEFT_OUT"].get(instruction_set), None)
     lines = [line for each in by_folder.values() for line in each(instruction_set)]
+    compiles_formulas = instruction_set in backends.general_sets()
+    lines += users_lines(instruction_set) if compiles_formulas else []
+    further_sources = users_sources(tmp_path) if compiles_formulas else []
     result = subprocess.run(
-        [build(setup, instruction_set, tmp_path)],
+        [build(setup, instruction_set, further_sources, tmp_path)],
         input="".join(lines),
         env={**os.environ, "OMP_WAIT_POLICY": "passive"},
         capture_output=True,

@@ -7,6 +7,7 @@
 #include "kernels/output.h"
 #include "kernels/parallel.h"
 #include "kernels/registry.h"
+#include "simd/batch.h"
 #include "simd/shuffle.h"
 
 namespace mxops {
@@ -26,15 +27,43 @@ struct Broadcast {
   [[nodiscard]] int64_t stride(size_t input, int64_t axis) const {
     return strides[static_cast<int64_t>(input) * extents.size + axis];
   }
+};
 
-  template <size_t Inputs>
-  [[nodiscard]] std::array<int64_t, Inputs> row_offsets(int64_t row) const {
-    std::array<int64_t, Inputs> offsets{};
-    for (int64_t axis = extents.size - 2; axis >= 0; row /= extents[axis--]) {
-      for (size_t k = 0; k < Inputs; ++k) offsets[k] += row % extents[axis] * stride(k, axis);
+// Where each input's part of a row starts. For short rows, dividing at each would take the longest.
+template <size_t Inputs>
+class RowCursor {
+ public:
+  RowCursor(const Broadcast& loop, int64_t row) : loop_(loop), row_(row) { locate(); }
+
+  [[nodiscard]] int64_t row() const { return row_; }
+  [[nodiscard]] int64_t offset(size_t input) const { return offsets_[input]; }
+
+  void advance() {
+    if (++row_ == end_of_run_) {
+      locate();
+    } else {
+      for (size_t k = 0; k < Inputs; ++k) offsets_[k] += loop_.stride(k, row_axis());
     }
-    return offsets;
   }
+
+ private:
+  [[nodiscard]] int64_t row_axis() const { return loop_.extents.size - 2; }
+
+  void locate() {
+    const int64_t run = row_axis() < 0 ? 1 : loop_.extents[row_axis()];
+    end_of_run_ = (row_ / run + 1) * run;
+    offsets_ = {};
+    for (int64_t axis = row_axis(), rest = row_; axis >= 0; rest /= loop_.extents[axis--]) {
+      for (size_t k = 0; k < Inputs; ++k) {
+        offsets_[k] += rest % loop_.extents[axis] * loop_.stride(k, axis);
+      }
+    }
+  }
+
+  Broadcast loop_;
+  int64_t row_;
+  int64_t end_of_run_ = 0;  // The next row at which a further axis moves.
+  std::array<int64_t, Inputs> offsets_{};
 };
 
 template <class S>
@@ -48,6 +77,21 @@ class Result {
         route_(static_cast<Route>(loop.routes[2L * index])),
         terms_(static_cast<C*>(call.scratch) + loop.routes[2L * index + 1]) {}
 
+  void put(int64_t index, const Batch<S>& batch, int64_t count, Vec<C>& sum) const {
+    if (count == kBatchElements<S>) {
+      across_batch([&](int k) { put(index + k * kLanes<C>, batch[k], kLanes<C>, sum); });
+      return;
+    }
+    const Batch<S> stored = batch;  // Indexing the batch itself would keep it out of the registers.
+    for_each_vector<C>(
+        0, count, [&](int64_t i, int lanes) { put(index + i, stored[i / kLanes<C>], lanes, sum); });
+  }
+
+  void finish(int64_t tile, Vec<C> sum) const {
+    if (route_ == Route::kSumPerTile) terms_[tile] = fold_lanes(sum, std::plus<>());
+  }
+
+ private:
   void put(int64_t index, Vec<C> v, int count, Vec<C>& sum) const {
     if (route_ == Route::kSumPerTile) {
       sum += count == kLanes<C> ? v : first_lanes(v, count, Vec<C>{});
@@ -58,29 +102,16 @@ class Result {
     }
   }
 
-  void finish(int64_t tile, Vec<C> sum) const {
-    if (route_ == Route::kSumPerTile) terms_[tile] = fold_lanes(sum, std::plus<>());
-  }
-
- private:
   Output<S> output_;
   Route route_;
   C* terms_;
 };
 
-// A formula goes through a batch one function at a time. Vector by vector, its chain of
-// dependencies would be too long for the processor to overlap the next.
-constexpr int kBatch = 16;
-
-template <class S>
-using Batch = std::array<Vec<Compute<S>>, kBatch>;
-
-// Calls f(vectors, results..., inputs...) on batches, of which so many vectors count.
+// Calls f(results..., inputs...) on batches.
 template <class S, size_t... I, size_t... R, class F>
 void map_broadcast(const Call& call, std::index_sequence<I...> /*inputs*/,
                    std::index_sequence<R...> /*results*/, Broadcast loop, F f) {
   using C = Compute<S>;
-  constexpr int64_t kStep = kBatch * kLanes<C>;
   const int64_t inner = loop.inner();
   const int64_t tiles = divide_up(inner, loop.tile);
   const int64_t size =
@@ -90,29 +121,21 @@ void map_broadcast(const Call& call, std::index_sequence<I...> /*inputs*/,
   const std::array results{Result<S>(call, loop, R)...};
 
   const auto share = [=](int64_t begin, int64_t end) {
-    for (int64_t item = begin; item < end; ++item) {
-      const int64_t row = item / tiles;
-      const int64_t first = item % tiles * loop.tile;
-      const auto offsets = loop.row_offsets<sizeof...(I)>(row);
-      const std::array fixed{splat(load<C>(inputs[I] + offsets[I], 1)[0])...};
+    RowCursor<sizeof...(I)> cursor(loop, begin / tiles);
+    for (int64_t item = begin, first = begin % tiles * loop.tile; item < end; ++item) {
+      const std::array rows{inputs[I] + cursor.offset(I)...};
+      const std::array fixed{splat(load<C>(rows[I], 1)[0])...};
       std::array<Vec<C>, sizeof...(R)> sums{};
       const int64_t last = std::min(inner, first + loop.tile);
-      for (int64_t start = first; start < last; start += kStep) {
-        const int64_t stop = std::min(last, start + kStep);
-        const auto place = [=](int64_t i) { return static_cast<uint64_t>(i - start) / kLanes<C>; };
-        std::array<Batch<S>, sizeof...(I)> read;
+      for (int64_t i = first; i < last; i += kBatchElements<S>) {
+        const int64_t count = std::min(last - i, kBatchElements<S>);
         std::array<Batch<S>, sizeof...(R)> made;
-        for_each_vector<C>(start, stop, [&](int64_t i, int count) {
-          (prefetch_ahead(inputs[I] + offsets[I] + (varies[I] ? i : 0)), ...);
-          ((read[I][place(i)] = varies[I] ? load<C>(inputs[I] + offsets[I] + i, count) : fixed[I]),
-           ...);
-        });
-        f(divide_up(stop - start, kLanes<C>), made[R]..., read[I]...);
-        for_each_vector<C>(start, stop, [&](int64_t i, int count) {
-          (results[R].put(row * inner + i, made[R][place(i)], count, sums[R]), ...);
-        });
+        f(made[R]..., (varies[I] ? load_batch(rows[I] + i, count) : filled_batch<S>(fixed[I]))...);
+        (results[R].put(cursor.row() * inner + i, made[R], count, sums[R]), ...);
       }
       (results[R].finish(item, sums[R]), ...);
+      first = last == inner ? 0 : last;
+      if (first == 0) cursor.advance();
     }
   };
   parallel_for(size / inner * tiles, 1, threads_for(size, call.threads), share);

@@ -52,6 +52,10 @@ class ElementwiseFunction:
     def __call__(self, *arrays: Any, **parameters: Any) -> Any:
         return self._operator.apply(*arrays, **parameters)
 
+    def __reduce__(self) -> str:
+        """By name, as a function is pickled."""
+        return self._formula.__qualname__
+
     def block(self, **parameters: Any) -> Any:
         """A HybridBlock that applies it with these parameters."""
         return self._operator.block(**parameters)

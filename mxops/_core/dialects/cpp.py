@@ -48,10 +48,10 @@ OPERATIONS = {
 KERNEL = """
 MXOPS_KERNEL({name}, Types<{type}>,
              Integers extents, Integers strides, int64_t tile, Integers routes{numbers}) {{
-  using V = Vec<Compute<S>>;
+  using V [[maybe_unused]] = Vec<Compute<S>>;
   map_broadcast<S>(
       call, std::make_index_sequence<{inputs}>(), std::make_index_sequence<{results}>(),
-      {{extents, strides, tile, routes}}, [=](int64_t vectors, {parameters}) {{
+      {{extents, strides, tile, routes}}, [=]({parameters}) {{
         {body}
       }});
 }}
@@ -137,7 +137,7 @@ def render_kernel(
         dialect.stages[-1].append(f"y{place}[k] = {value};")
     body = [f"Batch<S> {name};" for name in dialect.variables]
     for stage in filter(None, dialect.stages):
-        body += ["for (int k = 0; k < vectors; ++k) {", *(f"  {line}" for line in stage), "}"]
+        body += ["across_batch([&](int k) {", *(f"  {line}" for line in stage), "});"]
     parameters = [f"Batch<S>& y{place}" for place in range(len(results))]
     parameters += [f"const Batch<S>& x{place}" for place in range(len(inputs))]
     source = KERNEL.format(
