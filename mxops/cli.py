@@ -86,7 +86,9 @@ def _parser() -> argparse.ArgumentParser:
     )
     export.add_argument("--to", choices=TARGETS, required=True)
     export.add_argument(
-        "--fold", action="store_true", help="compute quantized weights once, for builtin"
+        "--fold",
+        action="store_true",
+        help="for builtin: quantize weights once, and fold steps into them",
     )
     export.add_argument(
         "--word-bits", type=int, choices=(32, 64), help="of a dense layer that BMXNet binarized"

@@ -43,13 +43,13 @@ UNARY = [
 BINARY = [S.elemwise_add, S.elemwise_add, S.broadcast_sub, lambda a, b: convolution(S.concat(a, b))]
 
 
-def random_graph(seed, size=9):
+def random_graph(seed, size=9, unary=UNARY):
     chooser, values = Random(seed), [S.var("data")]
     for _ in range(size):
         if chooser.random() < 0.3:
             values.append(chooser.choice(BINARY)(values[-1], chooser.choice(values)))
         else:
-            values.append(chooser.choice(UNARY)(chooser.choice(values[-2:])))
+            values.append(chooser.choice(unary)(chooser.choice(values[-2:])))
     return S.Group([values[-1], chooser.choice(values[1:-1])])
 
 

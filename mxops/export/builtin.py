@@ -12,6 +12,8 @@ from mxops.export.inference import infer
 from mxops.export.lowering import lower
 from mxops.export.model import Model, as_symbol
 from mxops.export.mxnet_export import MXNetExport, SymbolExport
+from mxops.export.pooling_first import pool_first
+from mxops.export.rescaling import rescale
 
 import mxnet as mx
 
@@ -39,10 +41,11 @@ def export_builtin(model: Model) -> MXNetExport:
 
 def export_folded(model: Model) -> MXNetExport:
     """Folds first, so that the kernels quantize the weights, and again for the formulas' parts."""
+    original_names = {node["name"] for node in model.graph.nodes}
     model = model.replace(*fold_constants(model.graph, model.params))
     graph = _lowered(model.graph, model.input_shapes, model.dtypes, model.dynamic_axes)
-    graph, params = fold_constants(graph, model.params)
-    return MXNetExport(guard_fusions(graph), params)
+    export = rescale(model.replace(*fold_constants(graph, model.params)), original_names)
+    return MXNetExport(guard_fusions(export.graph), export.params, export.codecs)
 
 
 def _lowered(
@@ -51,6 +54,7 @@ def _lowered(
     dtypes: Mapping[str, Any],
     dynamic_axes: Mapping[str, Sequence[int]] | None,
 ) -> Graph:
+    graph = pool_first(graph)
     operators = graph.custom_nodes()
     values = infer(graph, input_shapes, dtypes, dynamic_axes)
     is_rigid = not all(prop.fits_any_size for prop in operators.values())
