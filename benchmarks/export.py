@@ -75,14 +75,16 @@ def measure() -> Iterator[Case]:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         _save_checkpoints(folder)
-        low_bit, plain, folded = folder / "W2A2", folder / "plain.json", folder / "folded"
+        low_bit, plain = folder / "W2A2", folder / "plain.json"
         export_checkpoint(str(low_bit), 0, SHAPES, "builtin", plain, verified=False)
-        export_checkpoint(str(low_bit), 0, SHAPES, "builtin", folded, fold=True)
         on_mxnet = {
             FLOAT: _on_mxnet(*checkpoint_paths(folder / FLOAT, 0)),
             "W2A2": _on_mxnet(plain, checkpoint_paths(low_bit, 0)[1]),
-            "W2A2, folded": _on_mxnet(*checkpoint_paths(folded, 0)),
         }
+        for name in ("W2A2", "W8A8"):
+            folded = folder / f"{name}, folded"
+            export_checkpoint(str(folder / name), 0, SHAPES, "builtin", folded, fold=True)
+            on_mxnet[folded.name] = _on_mxnet(*checkpoint_paths(folded, 0))
         yield from _cases("builtin", on_mxnet)
         names = FLOAT, "W2A2", "W8A8", "W8A8, all layers"
         yield from _cases("onnx", {name: _on_onnx_runtime(folder / name) for name in names})
