@@ -20,7 +20,7 @@ FLAGS = runpy.run_path(str(Path(__file__).parent / "mxops" / "_runtime" / "compi
 COMMON_FLAGS, KERNEL_FLAGS = FLAGS["COMMON_FLAGS"], FLAGS["KERNEL_FLAGS"]
 INSTRUCTION_SETS = FLAGS["INSTRUCTION_SETS"] if ON_X86 else {"baseline": []}
 # A library leaves out the kernels that would gain little from it. They are found in an earlier one.
-LEFT_OUT = {"avx512": "packed", "avx512vnni": "kernels"}
+LEFT_OUT = {"avx512vnni": "kernels"}
 
 # As MXNet's wheels were built, less what their headers can do without.
 HOST_ABI_FLAGS = [

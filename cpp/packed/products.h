@@ -17,13 +17,14 @@ using Shorts = Vec<int16_t>;
 constexpr bool kHasIntegerProducts = true;
 #else
 constexpr bool kHasIntegerProducts = false;
-static_assert(kVectorBytes <= 32, "Without VNNI and VPOPCNTDQ, the AVX2 build serves.");
 #endif
+
+constexpr bool kHas32Registers = kVectorBytes == 64;
 
 // A tile of sums stays in registers: so many vectors of filters, at so many pixels.
 constexpr int kTileVectors = 2;
 constexpr int kTileFilters = kTileVectors * kWidth;
-constexpr int kTilePixels = kHasIntegerProducts ? 7 : 4;
+constexpr int kTilePixels = kHas32Registers ? 7 : 4;
 
 // So many words of a tile's filters fit in the first-level cache, beside the windows.
 constexpr int kMostSteps = 160;
@@ -71,7 +72,7 @@ struct ByteProduct {
 // The same in half the instructions, for as long as the sums fit in 16 bits.
 struct ShortProduct {
   static constexpr int kChannels = kWordBytes;
-  static constexpr int kPixels = 5;
+  static constexpr int kPixels = kHas32Registers ? 7 : 5;
   using Sums = Shorts;
 
   static int most_steps(const Layer& layer) {
@@ -80,7 +81,11 @@ struct ShortProduct {
   }
 
   static Shorts add(Shorts sums, Words codes, Words levels) {
+#ifdef __AVX512F__
+    const auto pairs = _mm512_maddubs_epi16(bit_cast<__m512i>(codes), bit_cast<__m512i>(levels));
+#else
     const auto pairs = _mm256_maddubs_epi16(bit_cast<__m256i>(codes), bit_cast<__m256i>(levels));
+#endif
     return sums + bit_cast<Shorts>(pairs);
   }
 
@@ -98,8 +103,13 @@ inline Words count_ones(Words bits) {
   const auto in_nibble = [](Words nibbles) {
     constexpr int64_t kLow = 0x0302020102010100;
     constexpr int64_t kHigh = kLow + 0x0101010101010101;
+#ifdef __AVX512F__
+    const __m512i table{kLow, kHigh, kLow, kHigh, kLow, kHigh, kLow, kHigh};
+    return bit_cast<Words>(_mm512_shuffle_epi8(table, bit_cast<__m512i>(nibbles & 0x0f0f0f0f)));
+#else
     const __m256i table{kLow, kHigh, kLow, kHigh};
     return bit_cast<Words>(_mm256_shuffle_epi8(table, bit_cast<__m256i>(nibbles & 0x0f0f0f0f)));
+#endif
   };
   return in_nibble(bits) + in_nibble(bits >> 4);
 #else
@@ -136,7 +146,7 @@ constexpr int kMostPlanePairs = kHasIntegerProducts ? 4 : 1;
 
 struct FloatProduct {
   static constexpr int kChannels = 1;
-  static constexpr int kPixels = kHasIntegerProducts ? 7 : 6;
+  static constexpr int kPixels = kHas32Registers ? 7 : 6;
   using Sums = Reals;
 
   static int most_steps(const Layer& /*layer*/) { return kMostSteps; }
