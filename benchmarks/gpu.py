@@ -9,7 +9,7 @@ from typing import Any
 import mxops
 from mxops._runtime import backend
 from mxops.export.graph import Graph
-from mxops.testing.modes import as_block
+from mxops.testing._modes import as_block
 
 import mxnet as mx
 import numpy as np

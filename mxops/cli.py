@@ -13,7 +13,7 @@ import mxops
 from mxops._core import Shape
 from mxops.export.checkpoint import TARGETS, export_checkpoint
 from mxops.export.graph import cause_of
-from mxops.selfcheck import run_checks
+from mxops._selfcheck import run_checks
 
 import mxnet as mx
 

@@ -3,8 +3,8 @@
 import functools
 
 import mxops
-from mxops.testing import modes as general
-from mxops.testing.modes import to_nd
+from mxops.testing import _modes as general
+from mxops.testing._modes import to_nd
 
 import mxnet as mx
 import numpy as np

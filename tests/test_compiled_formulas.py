@@ -19,7 +19,7 @@ def scaled(x, slope, *, gain=2.0):
 """
 USE = f"""{DEFINITION}
 import hashlib, numpy as np
-from mxops.testing.modes import imperative
+from mxops.testing._modes import imperative
 digest = hashlib.sha256()
 for size, gain in ((3, 2), (70001, 1), (5, 0)):
     x, slope = np.linspace(0, 1, 2 * size, dtype="float32").reshape(2, size), np.float32([[1], [2]])

@@ -9,7 +9,7 @@ import mxops
 from mxops import extend
 from mxops._runtime import backend as backends
 from mxops.testing import check_operator
-from mxops.testing.modes import imperative, to_nd
+from mxops.testing._modes import imperative, to_nd
 
 import mxnet as mx
 import numpy as np

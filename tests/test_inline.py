@@ -3,7 +3,7 @@
 import json
 
 import mxops
-from mxops.testing.modes import imperative
+from mxops.testing._modes import imperative
 
 import mxnet as mx
 import numpy as np

@@ -88,7 +88,7 @@ def test_numpy_mode_before_and_after_the_import(order, path):
         {order}
         import modes
         from functools import partial
-        from mxops.testing.modes import block, to_np
+        from mxops.testing._modes import block, to_np
         from samples import TABLES, Sample
         for table in TABLES:
             sample = Sample.of(table, table.cases[0])

@@ -4,5 +4,5 @@ from mxops._core import Spec as Spec
 from mxops._core import Tensor as Tensor
 from mxops._core import straight_through as straight_through
 from mxops._core.tensor import concat as concat
-from mxops.extend.classes import Operator as Operator
-from mxops.extend.functions import elementwise as elementwise
+from mxops.extend._classes import Operator as Operator
+from mxops.extend._functions import elementwise as elementwise

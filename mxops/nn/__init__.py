@@ -2,18 +2,18 @@
 
 import typing
 
-from mxops.nn import blocks
-from mxops.nn.blocks import QActivation as QActivation
-from mxops.nn.conversion import convert as convert
-from mxops.nn.layers import QConv1D as QConv1D
-from mxops.nn.layers import QConv2D as QConv2D
-from mxops.nn.layers import QConv3D as QConv3D
-from mxops.nn.layers import QDense as QDense
-from mxops.nn.learned import LearnedQuantizer as LearnedQuantizer
-from mxops.nn.quantization import quantize as quantize
-from mxops.nn.summarizing import summary as summary
+from mxops.nn import _blocks
+from mxops.nn._blocks import QActivation as QActivation
+from mxops.nn._conversion import convert as convert
+from mxops.nn._layers import QConv1D as QConv1D
+from mxops.nn._layers import QConv2D as QConv2D
+from mxops.nn._layers import QConv3D as QConv3D
+from mxops.nn._layers import QDense as QDense
+from mxops.nn._learned import LearnedQuantizer as LearnedQuantizer
+from mxops.nn._quantization import quantize as quantize
+from mxops.nn._summarizing import summary as summary
 
-globals().update(blocks.BLOCKS)
+globals().update(_blocks.BLOCKS)
 
 if typing.TYPE_CHECKING:
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any, cast
 
-from mxops.nn.trees import count_inputs
+from mxops.nn._trees import count_inputs
 
 import mxnet as mx
 import numpy as np

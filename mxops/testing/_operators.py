@@ -17,9 +17,9 @@ from mxops.export import to_builtin, to_onnx
 from mxops.export.graph import Graph
 from mxops.export.inference import infer
 from mxops.export.running import evaluate, without_logging
-from mxops.testing import modes
-from mxops.testing.gradients import check_gradients
-from mxops.testing.modes import Function
+from mxops.testing import _modes as modes
+from mxops.testing._gradients import check_gradients
+from mxops.testing._modes import Function
 
 import mxnet as mx
 import numpy as np

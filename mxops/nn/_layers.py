@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from mxops.nn.blocks import FakeQuantize, QuantizeActivation, QuantizeWeight, Sign
-from mxops.nn.learned import LearnedQuantizer
+from mxops.nn._blocks import FakeQuantize, QuantizeActivation, QuantizeWeight, Sign
+from mxops.nn._learned import LearnedQuantizer
 from mxops.ops.quantize import (
     FULL_PRECISION,
     QuantizeGradientProp,

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from mxops._core import Array
-from mxops.nn.trees import copy_model
+from mxops.nn._trees import copy_model
 
 import mxnet as mx
 import numpy as np

@@ -8,10 +8,10 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
-from mxops.nn import graphs
-from mxops.nn.layers import QuantizedLayer, bits_of_block
-from mxops.nn.reports import print_table
-from mxops.nn.trees import WEIGHTED, blocks_in, on_arrays, predicting_block_by_block
+from mxops.nn import _graphs as graphs
+from mxops.nn._layers import QuantizedLayer, bits_of_block
+from mxops.nn._reports import print_table
+from mxops.nn._trees import WEIGHTED, blocks_in, on_arrays, predicting_block_by_block
 from mxops.ops.quantize import FULL_PRECISION
 
 import numpy as np

@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
-from mxops.nn.trees import blocks_in
+from mxops.nn._trees import blocks_in
 from mxops.ops.quantize import quantize_activation
 
 import mxnet as mx

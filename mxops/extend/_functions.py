@@ -13,8 +13,8 @@ from mxops._core import Tensor, registry
 from mxops._core.elementwise_operator import ElementwiseOperator
 from mxops._core.gradients import summed_like
 from mxops._core.shapes import broadcast_shape
-from mxops.extend.classes import Operator
-from mxops.extend.guards import place_of
+from mxops.extend._classes import Operator
+from mxops.extend._guards import place_of
 
 Formula = Callable[..., Any]
 

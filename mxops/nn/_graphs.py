@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from mxops.export.graph import CUSTOM, VARIABLE, Entry, Graph, Node
-from mxops.nn.trees import count_inputs
+from mxops.nn._trees import count_inputs
 
 import mxnet as mx
 from mxnet import gluon

@@ -14,8 +14,8 @@ from mxops._core import UNKNOWN, Spec, Tensor, registry
 from mxops._core.parameters import PLAIN_KINDS, Kind
 from mxops._core.tensor import SlipError
 from mxops._runtime.calling import apply
-from mxops.extend.guards import run_formula
-from mxops.nn.blocks import block_class
+from mxops.extend._guards import run_formula
+from mxops.nn._blocks import block_class
 
 # MXNet's functions and Gluon's blocks take these for themselves.
 TAKEN = {"name", "out", "attr", "op_type", "prefix", "params", "need_top_grad_"}

@@ -10,10 +10,10 @@ from typing import Any
 
 from mxops._core import Array
 from mxops.export.graph import VARIABLE, Entry, Graph, Node
-from mxops.nn import graphs
-from mxops.nn.layers import COUNTERPARTS, QuantizedLayer
-from mxops.nn.learned import LearnedQuantizer
-from mxops.nn.trees import WEIGHTED, has_weights, on_arrays, predicting_block_by_block, walk
+from mxops.nn import _graphs as graphs
+from mxops.nn._layers import COUNTERPARTS, QuantizedLayer
+from mxops.nn._learned import LearnedQuantizer
+from mxops.nn._trees import WEIGHTED, has_weights, on_arrays, predicting_block_by_block, walk
 
 import mxnet as mx
 import numpy as np

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 
 from mxops.export.graph import Graph
-from mxops.nn.graphs import LAYER_OPERATORS, bits_of, kind_of, name_of, weight_of
-from mxops.nn.inline_relu import words_in
-from mxops.nn.layers import QuantizedLayer
-from mxops.nn.trees import blocks_in
+from mxops.nn._graphs import LAYER_OPERATORS, bits_of, kind_of, name_of, weight_of
+from mxops.nn._inline_relu import words_in
+from mxops.nn._layers import QuantizedLayer
+from mxops.nn._trees import blocks_in
 
 from mxnet import gluon
 from mxnet.gluon import nn

@@ -8,12 +8,12 @@ from typing import Any
 
 from mxops._core import Array
 from mxops.export.graph import Names
-from mxops.nn import reports
-from mxops.nn.batches import batches_of, inputs_of
-from mxops.nn.learned import LearnedQuantizer
-from mxops.nn.sites import Site, find_sites, install_quantizers, watching
-from mxops.nn.steps import ChannelMoments, Histogram, fit_input, fit_weights
-from mxops.nn.trees import blocks_named, clear_compiled_graphs, copy_model
+from mxops.nn import _reports as reports
+from mxops.nn._batches import batches_of, inputs_of
+from mxops.nn._learned import LearnedQuantizer
+from mxops.nn._sites import Site, find_sites, install_quantizers, watching
+from mxops.nn._steps import ChannelMoments, Histogram, fit_input, fit_weights
+from mxops.nn._trees import blocks_named, clear_compiled_graphs, copy_model
 from mxops.ops.quantize import FULL_PRECISION, QuantizeWeightProp
 
 import mxnet as mx
