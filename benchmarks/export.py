@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import mxops
-from mxops.export.checkpoint import export_checkpoint
-from mxops.export.files import checkpoint_paths
+from mxops._graph.files import checkpoint_paths
+from mxops.export._checkpoint import export_checkpoint
 
 import mxnet as mx
 import numpy as np

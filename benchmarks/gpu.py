@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import mxops
+from mxops._graph import CUSTOM, VARIABLE, Graph, Node
 from mxops._runtime import backend
-from mxops.export.graph import Graph
 from mxops.testing._modes import as_block
 
 import mxnet as mx
@@ -72,17 +72,17 @@ def _operator(row: Row) -> Case:
 def _chained(net: gluon.HybridBlock) -> gluon.HybridBlock:
     """The same net, with built-ins chained by hand in each quantizer's place."""
     graph = Graph.of(net(mx.sym.var("data")))
-    built: list[Any] = []
-    for node in graph.nodes:
-        inputs = [built[index] for index, _ in node["inputs"]]
-        if node["op"] == "null":
-            built.append(mx.sym.var(node["name"], attr=node["attrs"]))
-        elif node["op"] == "Custom":
-            built.append(BY_HAND[node["attrs"]["op_type"].removeprefix("mxops_")](*inputs))
+    built: dict[Node, Any] = {}
+    for node in graph:
+        inputs = [built[value.producer] for value in node.inputs]
+        if node.op == VARIABLE:
+            built[node] = mx.sym.var(node.name, attr=dict(node.attributes))
+        elif node.op == CUSTOM:
+            built[node] = BY_HAND[node.label.removeprefix("mxops_")](*inputs)
         else:
-            operator = getattr(mx.sym, node["op"], None) or getattr(mx.sym._internal, node["op"])
-            built.append(operator(*inputs, name=node["name"], **node["attrs"]))
-    return gluon.SymbolBlock(built[-1], mx.sym.var("data"), net.collect_params())
+            operator = getattr(mx.sym, node.op, None) or getattr(mx.sym._internal, node.op)
+            built[node] = operator(*inputs, name=node.name, **node.attributes)
+    return gluon.SymbolBlock(built[node], mx.sym.var("data"), net.collect_params())
 
 
 def _step() -> Case:

@@ -69,7 +69,9 @@ def _write_all(net: Any, inputs: Inputs, skip: tuple[str, ...], folder: Path) ->
         # As after training, no two layers that read one array have the same step.
         for step in low.collect_params(".*log_step").values():
             step.set_data(step.data() + mx.nd.random.uniform(0, 0.01, step.shape))
-        files[name] = _save(folder / name, *mxops.export.to_packed(*traced(low), shapes))
+        files[name] = _save(
+            folder / name, *mxops.export.to_packed(*traced(low), shapes, verbose=False)
+        )
     files[ONNX_INT8] = _write_onnx_int8(symbol, params, inputs, folder)
 
     states = {name: params.pop(name) for name in symbol.list_auxiliary_states()}
@@ -103,7 +105,7 @@ def _write_onnx_int8(symbol: Any, params: dict[str, Any], inputs: Inputs, folder
 
     original, merged, int8 = (folder / f"{name}.onnx" for name in ("float", "merged", "int8"))
     shapes = {name: x.shape for name, x in inputs.items()}
-    mxops.export.to_onnx(symbol, params, shapes, original, verify=False)
+    mxops.export.to_onnx(symbol, params, shapes, original, verify=False, verbose=False)
     quantization.quant_pre_process(original, merged, skip_symbolic_shape=True)
     quantization.quantize_static(
         merged, int8, Calibration(), per_channel=True, activation_type=quantization.QuantType.QUInt8

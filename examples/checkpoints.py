@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import io
 import json
-import tempfile
+import os
 import zipfile
 import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
-
-from mxops.export.files import write_atomically, write_together
 
 import mxnet as mx
 import numpy as np
@@ -50,9 +47,15 @@ class Checkpoint:
         arrays = {"run": np.array(json.dumps([self.settings, self.history]))}
         for group, values in (("weights", self.weights), ("moments", self.moments)):
             arrays.update({f"{group}/{name}": array.asnumpy() for name, array in values.items()})
-        content = io.BytesIO()
-        np.savez(content, **arrays)
-        write_atomically(path, content.getvalue())
+        partial = path.with_name(f".{path.name}.partial")
+        try:
+            with partial.open("wb") as file:
+                np.savez(file, **arrays)
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
 
     @classmethod
     def load(cls, path: Path, settings: dict[str, Any]) -> Checkpoint:
@@ -69,18 +72,3 @@ class Checkpoint:
                 before = checkpoint.settings.get(name)
                 raise CheckpointError(f"{path} was trained with {name} {before}, not {value}")
         return checkpoint
-
-
-def export_atomically(net: mx.gluon.HybridBlock, prefix: Path) -> None:
-    """Writes PREFIX-symbol.json and PREFIX-0000.params, for deployment."""
-    names = [f"{prefix.name}-0000.params", f"{prefix.name}-symbol.json"]
-    with tempfile.TemporaryDirectory(dir=prefix.parent) as scratch:
-        try:
-            net.export(str(Path(scratch, prefix.name)))
-            parameters, graph = (Path(scratch, name).read_bytes() for name in names)
-            # MXNet does not notice when a file's last bytes fail to be written.
-            mx.nd.load_frombuffer(parameters)
-            json.loads(graph)
-        except (mx.MXNetError, json.JSONDecodeError) as error:
-            raise OSError(f"{prefix} could not be written in full. Is the disk full?") from error
-    write_together(dict(zip(map(prefix.with_name, names), (parameters, graph))))

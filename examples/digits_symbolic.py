@@ -7,12 +7,12 @@ that form the trained net is packed, to run on integer kernels.
 from __future__ import annotations
 
 import argparse
+import os
+import timeit
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import mxops
-from mxops.export.packed_costs import seconds_per_call, stored_bytes
-from mxops.export.running import without_logging
 
 import mxnet as mx
 import numpy as np
@@ -99,35 +99,41 @@ def train(quantizers: Quantizers, epochs: int) -> dict[str, Any]:
     return {**weights, **states}
 
 
-def accuracy(symbol: mx.sym.Symbol, params: dict[str, Any]) -> float:
-    """In percent."""
+def evaluate(symbol: mx.sym.Symbol, params: dict[str, Any]) -> tuple[float, float]:
+    """The accuracy in percent, and the seconds for a batch."""
     _, test_x, _, test_y = digits()
     batches = mx.io.NDArrayIter(test_x, test_y, BATCH)
     model = mx.mod.Module(symbol)
-    with without_logging():
-        model.bind(batches.provide_data, batches.provide_label, for_training=False)
+    model.bind(batches.provide_data, batches.provide_label, for_training=False)
     model.set_params(params, params, allow_extra=True)
     ((_, share),) = model.score(batches, "accuracy")
-    return 100 * float(share)
+    batch = mx.io.DataBatch([mx.nd.array(test_x[:BATCH])])
+
+    def predict() -> None:
+        model.forward(batch, is_train=False)
+        model.get_outputs()[0].wait_to_read()
+
+    return 100 * float(share), float(np.median(timeit.repeat(predict, number=1, repeat=100)))
 
 
 def main() -> None:
+    os.environ["MXNET_SUBGRAPH_VERBOSE"] = "0"  # Or each bind for inference logs a line.
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--epochs", type=int, default=20)
     epochs = parser.parse_args().epochs
     if epochs < 1:
         parser.error("--epochs must be at least 1")
     full, low = train(FLOAT, epochs), train(SPELLED_OUT, epochs)
-    batch = digits()[1][:BATCH]
+    shapes = {"data": digits()[1][:BATCH].shape}
     nets = {
         "float32": (network(FLOAT), full),
         "2-bit": (network(SPELLED_OUT), low),
-        "2-bit, packed": mxops.export.to_packed(network(IN_ONE_NODE), low, {"data": batch.shape}),
+        "2-bit, packed": mxops.export.to_packed(network(IN_ONE_NODE), low, shapes, verbose=False),
     }
     print(f"{'':13}  Test accuracy  Parameters  Time for {BATCH} digits")
     for name, (symbol, params) in nets.items():
-        size, seconds = stored_bytes(params), seconds_per_call(symbol, {**params, "data": batch})
-        percent = accuracy(symbol, params)
+        size = sum(array.asnumpy().nbytes for array in params.values())
+        percent, seconds = evaluate(symbol, params)
         print(f"{name:13}  {percent:12.1f}%  {size / 1e3:7.1f} kB  {1e3 * seconds:15.2f} ms")
 
 

@@ -93,7 +93,7 @@ def main() -> None:
 
     args.out.mkdir(parents=True, exist_ok=True)
     path = args.out / "digits.onnx"
-    mxops.export.to_onnx(net, net.collect_params(), {"data": (1, 1, 8, 8)}, path)
+    mxops.export.to_onnx(net, net.collect_params(), {"data": (1, 1, 8, 8)}, path, verbose=False)
     (exported,) = onnxruntime.InferenceSession(str(path)).run(None, {"data": test_x})
     for where, scores in (("mxops", net(mx.nd.array(test_x)).asnumpy()), (path, exported)):
         print(f"Test accuracy with {where}: {100 * np.mean(scores.argmax(1) == test_y):.1f}%")

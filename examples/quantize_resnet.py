@@ -22,7 +22,7 @@ from PIL import Image
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
-from checkpoints import CheckpointError, export_atomically
+from checkpoints import CheckpointError
 from options import add_bits, positive, seed
 from photos import PhotoError, read_folder
 from super_resolution import bundled
@@ -105,7 +105,7 @@ def run(args: argparse.Namespace) -> None:
         f"{same.mean():.1%}"
     )
     for model, name in ((net, "resnet18"), (low_bit, f"resnet18_{widths}")):
-        export_atomically(model, args.out / name)
+        mxops.save(model, args.out / name)
         print(f"Wrote the checkpoint {args.out / name}")
 
 

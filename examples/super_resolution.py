@@ -22,7 +22,6 @@ from mxnet import gluon
 from PIL import Image, ImageDraw
 from tqdm import trange
 
-from checkpoints import export_atomically
 from options import add_bits, count, positive
 from photos import PhotoError, read_folder, read_photo
 
@@ -207,12 +206,12 @@ def main() -> None:
     net = train(photos, args.steps)
     scores = evaluate(partial(enlarge, net))
     compare(("bicubic", "net"), evaluate(partial(resized, factor=SCALE)), scores)
-    export_atomically(net, args.out / "upscaler")
+    mxops.save(net, args.out / "upscaler")
     if args.tune or min(args.weight_bits, args.act_bits) < 32:
         net = quantized(net, photos, args.weight_bits, args.act_bits, args.tune)
         widths = f"w{args.weight_bits}a{args.act_bits}"
         compare(("float", widths.upper()), scores, evaluate(partial(enlarge, net)))
-        export_atomically(net, args.out / f"upscaler_{widths}")
+        mxops.save(net, args.out / f"upscaler_{widths}")
     pictures = {"side_by_side.png": side_by_side(net)}
     if photo is not None:
         pictures[f"{args.upscale.stem}_x{SCALE}.png"] = upscale(net, photo)

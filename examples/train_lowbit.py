@@ -18,7 +18,7 @@ from mxnet.gluon import nn
 from tqdm import tqdm
 
 import image_sets
-from checkpoints import Checkpoint, CheckpointError, ResumableAdam, export_atomically
+from checkpoints import Checkpoint, CheckpointError, ResumableAdam
 from image_sets import DataError, Split
 from options import add_bits, count, positive, rate, seed
 
@@ -185,7 +185,7 @@ def run(args: argparse.Namespace) -> None:
         state.weights = {name: p.data(devices[0]) for name, p in parameters.items()}
         state.moments = adam.moments
         state.save(path)
-    export_atomically(net, out / "model")
+    mxops.save(net, out / "model")
     if state.history:
         plot(state.history, out / "curves.png")
     written = "the checkpoint, the model and the curves" if state.history else "the model"

@@ -32,6 +32,8 @@ from mxops import export as export
 from mxops import extend as extend
 from mxops import nn as nn
 from mxops import testing as testing
+from mxops._checkpoints import load as load
+from mxops._checkpoints import save as save
 from mxops.inlining import inline as inline
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"

@@ -11,9 +11,10 @@ from pathlib import Path
 
 import mxops
 from mxops._core import Shape
-from mxops.export.checkpoint import TARGETS, export_checkpoint
-from mxops.export.graph import cause_of
+from mxops._graph.running import cause_of
 from mxops._selfcheck import run_checks
+from mxops.export._checkpoint import export_checkpoint
+from mxops.export._steps import TARGETS
 
 import mxnet as mx
 
@@ -91,7 +92,7 @@ def _parser() -> argparse.ArgumentParser:
         help="for builtin: quantize weights once, and fold steps into them",
     )
     export.add_argument(
-        "--word-bits", type=int, choices=(32, 64), help="of a dense layer that BMXNet binarized"
+        "--word-bits", type=int, choices=(32, 64), help="refuses a BMXNet file with other words"
     )
     export.add_argument(
         "--import",
@@ -106,9 +107,11 @@ def _parser() -> argparse.ArgumentParser:
     )
     export.add_argument(
         "--out",
-        type=Path,
         required=True,
         help="the symbol or ONNX file to write; a prefix if there are new parameters too",
+    )
+    export.add_argument(
+        "--force", action="store_true", help="replace files even if no export wrote them"
     )
     return parser
 
@@ -129,6 +132,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             dynamic_axes=_merged(args.dynamic_axes),
             fold=args.fold,
             verified=not args.no_verify,
+            force=args.force,
             word_bits=args.word_bits,
         )
     except OSError as error:

@@ -6,13 +6,13 @@ import contextlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from mxops._core import UNKNOWN, Operator, Tensor, registry
+from mxops._core import UNKNOWN, Operator, Tensor
 from mxops._core.specs import dtype_name
 from mxops._core.trainable import trainable_formula
 from mxops._core.walking import ordered
-from mxops.export.graph import CUSTOM, Entry, Graph, operator_of
-from mxops.export.inference import Value, infer
-from mxops.export.lowering import input_tensors, lower
+from mxops._graph import Graph
+from mxops._graph.shapes import infer
+from mxops._passes.lower import input_tensors, lower_nodes
 
 import mxnet as mx
 from mxnet import gluon
@@ -106,29 +106,28 @@ def _inline_symbol(
     symbol: mx.sym.Symbol, input_shapes: Mapping[str, Sequence[int]], dtypes: Mapping[str, Any]
 ) -> mx.sym.Symbol:
     graph = Graph.of(symbol)
-    operators = {
-        index: operator_of(node)
-        for index, node in enumerate(graph.nodes)
-        if node["op"] == CUSTOM and node["attrs"]["op_type"] in registry.operators
-    }
-    values = infer(graph, input_shapes, dtypes)
+    infer(graph, input_shapes, dtypes)
     traces = {
-        index: _traced(prop, input_tensors(prop, (values[x] for x in graph.nodes[index]["inputs"])))
-        for index, prop in operators.items()
+        node: (prop, trace)
+        for node in graph
+        if (prop := node.operator) and (trace := _traced(prop, input_tensors(prop, node)))
     }
-    operators = {index: prop for index, prop in operators.items() if traces[index]}
-    rigid = any(_depends_on_extents(prop, traces[index]) for index, prop in operators.items())
+    rigid = any(_depends_on_extents(*each) for each in traces.values())
 
-    def inlined(values: Mapping[Entry, Value]) -> mx.sym.Symbol:
-        result = lower(graph, operators, values, input_shapes, rigid=rigid, trainable=True).symbol()
-        return result if type(symbol) is mx.sym.Symbol else result.as_np_ndarray()
+    def inlined(axes: Mapping[str, Sequence[int]]) -> mx.sym.Symbol:
+        copy = graph.copy()
+        if axes:
+            infer(copy, input_shapes, dtypes, axes)
+        nodes = {twin for twin, node in zip(copy, graph) if node in traces}
+        lower_nodes(copy, nodes, rigid=rigid, trainable=True)
+        return copy.symbol() if type(symbol) is mx.sym.Symbol else copy.symbol().as_np_ndarray()
 
     # The image size stays free too if the graph allows, with channels first or else last.
     for first, spared in ((2, 0), (1, 1)) if rigid else ():
         axes = {name: range(first, len(shape) - spared) for name, shape in input_shapes.items()}
         with contextlib.suppress(ValueError):
-            return inlined(infer(graph, input_shapes, dtypes, axes))
-    return inlined(values)
+            return inlined(axes)
+    return inlined({})
 
 
 def _traced(prop: Operator, inputs: Sequence[Tensor]) -> list[Tensor]:

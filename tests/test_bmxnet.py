@@ -79,7 +79,7 @@ def predict(symbol, weights, states):
         (None, "float32", None),
         (32, "float32", 32),
         (32, "int32", 32),
-        (64, "float32", 64),
+        (32, "float32", None),
         (64, "float64", 64),
         (64, "float64", None),
     ],
@@ -107,7 +107,7 @@ def test_packed_they_take_two_nodes(tmp_path):
 @pytest.mark.parametrize(
     ("words", "arguments", "word_bits"),
     [
-        ("'dense'.*give word_bits", {"word_bits": 64}, None),
+        ("in 32-bit words", {"word_bits": 32}, 64),
         ("must be 32 or 64", {}, 16),
         ("in 64-bit words", {"word_bits": 64, "dtype": "float64"}, 32),
         ("'conv'.*act_bit=2", {"conv": {"act_bit": "2"}}, None),

@@ -1,14 +1,11 @@
-"""The examples find their data however it was unpacked, and notice when a write fails."""
+"""The examples find their data however it was unpacked."""
 
 import gzip
-import resource
 
-import mxnet as mx
 import numpy as np
 import pytest
 
 import image_sets
-from checkpoints import export_atomically
 from test_train_script import IMAGES, LABELS, idx
 
 FILES = {
@@ -47,29 +44,3 @@ def test_two_sets_in_one_folder(tmp_path):
             (tmp_path / f"{prefix}{name}").write_bytes(content)
     with pytest.raises(image_sets.DataError, match=r"more than one set: .*digits.* and .*letters"):
         image_sets.read_folder(tmp_path)
-
-
-def dense(units):
-    net = mx.gluon.nn.Dense(units, in_units=8, prefix="net_")
-    net.initialize()
-    net.hybridize()
-    net(mx.nd.ones((1, 8))).wait_to_read()
-    return net
-
-
-@pytest.mark.parametrize("units", [1, 1000], ids=["in the symbol", "in the parameters"])
-@pytest.mark.parametrize("missing", [1, 300])
-def test_a_disk_that_fills_during_an_export(units, missing, tmp_path):
-    def contents():
-        return {path.name: path.read_bytes() for path in tmp_path.iterdir()}
-
-    export_atomically(dense(units), tmp_path / "model")
-    before, net = contents(), dense(units)
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (max(map(len, before.values())) - missing, limits[1]))
-    try:
-        with pytest.raises(OSError, match="model"):
-            export_atomically(net, tmp_path / "model")
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert contents() == before

@@ -323,7 +323,7 @@ def test_a_link_is_written_through_and_a_mode_is_kept(tmp_path):
 
 
 def test_a_failed_write_leaves_both_earlier_files(tmp_path, monkeypatch):
-    argv = command(tmp_path, convolution(DATA), "--to", "builtin", "--fold")
+    argv = command(tmp_path, convolution(DATA), "--to", "builtin", "--fold", "--force")
     for name in ("out-symbol.json", "out-0000.params"):
         (tmp_path / name).write_text("earlier")
     before, calls = {path: path.read_bytes() for path in tmp_path.iterdir()}, []
@@ -335,6 +335,7 @@ def test_a_failed_write_leaves_both_earlier_files(tmp_path, monkeypatch):
 
     monkeypatch.setattr(os, "fsync", fill_up)
     assert cli.main(argv) == 1
+    assert len(calls) == 2
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 

@@ -4,10 +4,11 @@ import json
 from collections import Counter
 
 import mxops
-from mxops.export import rescaling, to_builtin
-from mxops.export.builtin import export_folded
-from mxops.export.model import Model
-from mxops.export.verification import verify
+from mxops._graph.model import model_of
+from mxops._passes import rescale
+from mxops._targets.builtin import export_folded
+from mxops._verify import verify
+from mxops.export import to_builtin
 
 import mxnet as mx
 import numpy as np
@@ -44,14 +45,14 @@ def operators(graph):
 def folded(graph, params=None, x=X):
     """Verified, and compared as a whole too: on these few values, none lies at a threshold."""
     params = params or random_parameters(graph, data=x.shape)
-    model = Model.of(graph, params, {"data": x.shape})
+    model = model_of(graph, params, {"data": x.shape})
     export = export_folded(model)
     verify(model, export)
-    assert export.symbol().list_outputs() == graph.list_outputs()
-    found = run_builtin(export.symbol(), data=x, **export.params)
-    for one, wanted in zip(found, unfused(graph, data=x, **model.params)):
+    assert export.graph.symbol().list_outputs() == graph.list_outputs()
+    found = run_builtin(export.graph.symbol(), data=x, **export.graph.parameters())
+    for one, wanted in zip(found, unfused(graph, data=x, **model.parameters())):
         np.testing.assert_allclose(one, wanted, rtol=1e-4, atol=1e-4)
-    return export
+    return export.graph
 
 
 @pytest.mark.parametrize("seed", range(16))
@@ -87,7 +88,7 @@ def test_shared_weights_are_stored_once():
     graph, shared = DATA, {"weight": S.var("weight"), "no_bias": True}
     for bits in (2, 3, 4):
         graph = convolution(mxops.quantize_activation(graph, bits), **shared)
-    assert list(folded(graph).params) == ["weight"]
+    assert list(folded(graph).parameters()) == ["weight"]
 
 
 @pytest.mark.parametrize("top", [3e38, np.inf])
@@ -96,7 +97,7 @@ def test_a_bound_at_the_end_of_float32(top):
 
 
 def test_a_wrong_gain_is_refused(monkeypatch):
-    monkeypatch.setattr(rescaling, "PROPORTIONAL", ("tanh",))
+    monkeypatch.setattr(rescale, "keeps_levels", lambda node: node.op == "tanh")
     graph = convolution(mxops.quantize_activation(S.tanh(convolution(DATA), name="bent"), 2))
     with pytest.raises(ValueError, match="node 'bent'"):
         folded(graph)

@@ -3,9 +3,9 @@
 import itertools
 from random import Random
 
+from mxops._targets.onnx.stock.borrowed import borrowed_operators
+from mxops._targets.onnx.stock.site import CONVERTERS
 from mxops.export import to_onnx
-from mxops.export.onnx.stock.borrowed import borrowed_operators
-from mxops.export.onnx.stock.site import CONVERTERS
 
 import mxnet as mx
 import numpy as np

@@ -6,13 +6,13 @@ from dataclasses import replace
 
 import mxops
 from mxops import cli, extend
-from mxops.export import builtin, to_onnx, trials
-from mxops.export.model import Model
-from mxops.export.mxnet_export import MXNetExport
-from mxops.export.onnx import integer_nodes
-from mxops.export.onnx.stock.site import CONVERTERS
-from mxops.export.result import Codec
-from mxops.export.verification import verify
+from mxops._graph.model import model_of
+from mxops._targets import builtin
+from mxops._targets.onnx import integer_nodes
+from mxops._targets.onnx.stock.site import CONVERTERS
+from mxops._targets.result import Export
+from mxops._verify import trials, verify
+from mxops.export import to_onnx
 
 import mxnet as mx
 import numpy as np
@@ -63,9 +63,9 @@ def test_the_input_has_both_signs_and_an_earlier_file_stays(tmp_path, monkeypatc
     path, graph = tmp_path / "model.onnx", S.LeakyReLU(DATA, name="leak")
     path.write_text("earlier")
     with pytest.raises(ValueError, match="node 'leak'"):
-        to_onnx(graph, {}, {"data": SHAPE}, path)
+        to_onnx(graph, {}, {"data": SHAPE}, path, force=True)
     assert path.read_text() == "earlier"
-    to_onnx(graph, {}, {"data": SHAPE}, path, verify=False)
+    to_onnx(graph, {}, {"data": SHAPE}, path, verify=False, force=True)
     assert path.read_bytes() != b"earlier"
 
 
@@ -116,34 +116,49 @@ def test_a_wrong_fusion_is_refused(tmp_path, monkeypatch, capsys):
     first = convolution(DATA)
     graph = S.elemwise_add(convolution(S.Activation(first, "tanh")), first, name="skip")
     assert export(graph, tmp_path, "--to", "builtin") == 0
-    monkeypatch.setattr(builtin, "guard_fusions", lambda graph: graph)
+    monkeypatch.setattr(builtin, "guard_fusions", lambda graph: None)
     assert export(graph, tmp_path, "--to", "builtin") == 1
     assert re.search("node 'skip' .* once the runtime merges it", capsys.readouterr().err)
 
 
-def levels_with_thresholds_moved(shift, codec=None):
-    """Verifies a deep net against itself, with its quantizers' inputs shifted."""
+def with_inputs_shifted(model, shift, place=0, slack=0):
+    """As an export of the model in which each of our nodes sees an input a little higher."""
+    graph = model.copy()
+    for node in graph:
+        if node.operator:
+            inputs = list(node.inputs)
+            inputs[place] = graph.add("_plus_scalar", "shifted", inputs[place], scalar=shift)
+            node.rewire(inputs)
+            node.output.origin = replace(node.output.origin, slack=slack)
+    return Export(graph, [])
 
-    def net(shift):
-        x = DATA
-        for depth in range(12):
-            x = convolution(x - 0.5, no_bias=True, name=f"conv{depth}") * 2 + 0.5
-            x = mxops.quantize_activation(x + shift if shift else x, 8, name=f"levels{depth}")
-        return x
 
-    shapes = {"data": (2, 4, 24, 24)}
-    model = Model.of(net(0), random_parameters(net(0), **shapes), shapes)
-    codecs = {f"levels{depth}": codec for depth in range(12) if codec}
-    moved = Model.of(net(shift), model.params, shapes)
-    return verify(model, MXNetExport(moved.graph, moved.params, codecs))
+def chain_of_quantizers(depth=12, bits=8):
+    x, shapes = DATA, {"data": (2, 4, 24, 24)}
+    for place in range(depth):
+        x = convolution(x - 0.5, no_bias=True, name=f"conv{place}") * 2 + 0.5
+        x = mxops.quantize_activation(x, bits, name=f"levels{place}")
+    return model_of(x, random_parameters(x, **shapes), shapes)
 
 
 def test_flips_at_thresholds_pass_and_moved_thresholds_do_not():
-    *_, line = levels_with_thresholds_moved(1e-5)
+    model = chain_of_quantizers()
+    *_, line = verify(model, with_inputs_shifted(model, 1e-5))
     assert float(re.search(r"difference (\S+)", line)[1]) > 0.9 / 255
     with pytest.raises(ValueError, match=r"node 'levels0' \(mxops_quantize_activation\)"):
-        levels_with_thresholds_moved(1e-3)
-    levels_with_thresholds_moved(1e-3, Codec(np.asarray, np.asarray, slack=1e-3))
+        verify(model, with_inputs_shifted(model, 1e-3))
+    verify(model, with_inputs_shifted(model, 1e-3, slack=1e-3))
+
+
+def test_a_fault_that_shows_only_in_the_uncut_export_is_refused():
+    class WrongWhenWhole(Export):
+        def runner(self, watched, cuts, fused):
+            run = super().runner(watched, cuts, fused)
+            return lambda *arrays: [each * (1 if cuts else 1.1) for each in run(*arrays)]
+
+    model = chain_of_quantizers(depth=2)
+    with pytest.raises(ValueError, match=r"as a whole.* 'levels1', more than flips"):
+        verify(model, WrongWhenWhole(model.copy(), []))
 
 
 @pytest.mark.parametrize(
@@ -177,21 +192,20 @@ def test_a_users_operator_may_have_its_threshold_in_any_input():
         def formula(self, x, score):
             return (score > 0).choose(x, 0)
 
-    def gated(shift):
-        graph = Gate.apply(DATA, S.round(DATA) * 0.5 + shift, name="gate")
-        return Model.of(graph, {}, {"data": SHAPE})
-
-    verify(gated(0), MXNetExport(gated(1e-7).graph, {}))
+    model = model_of(Gate.apply(DATA, S.round(DATA) * 0.5 + DATA * 1e-3), {}, {"data": (4, 64, 64)})
+    *_, line = verify(model, with_inputs_shifted(model, 1e-6, place=1))
+    assert float(re.search(r"difference (\S+)", line)[1]) > 0
     with pytest.raises(ValueError, match="differs from the original"):
-        verify(gated(0), MXNetExport(gated(0.6).graph, {}))
+        verify(model, with_inputs_shifted(model, 0.6, place=1))
 
 
-def test_without_onnx_runtime_a_function_warns_and_the_command_refuses(
-    tmp_path, monkeypatch, capsys
-):
+def test_without_onnx_runtime_nothing_is_written_unless_unverified(tmp_path, monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    with pytest.warns(UserWarning, match="not verified.*pip install onnxruntime"):
-        to_onnx(S.relu(DATA), {}, {"data": SHAPE}, tmp_path / "model.onnx")
+    arguments = S.relu(DATA), {}, {"data": SHAPE}, tmp_path / "model.onnx"
+    with pytest.raises(ImportError, match=r"pip install onnxruntime.*verify=False"):
+        to_onnx(*arguments)
+    assert not list(tmp_path.iterdir())
+    to_onnx(*arguments, verify=False)
     assert onnx_operators(tmp_path / "model.onnx") == ["Relu"]
     assert export(convolution(DATA), tmp_path, "--to", "onnx") == 1
     assert "pip install onnxruntime" in capsys.readouterr().err

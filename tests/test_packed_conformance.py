@@ -1,7 +1,7 @@
 """What the packed operators must do, over their case table."""
 
 from mxops._runtime import backend as backends
-from mxops.export.packed_weights import pack_flat, pack_layer
+from mxops._targets.packed.weights import pack_flat, pack_layer
 
 import mxnet as mx
 import numpy as np

@@ -5,7 +5,9 @@ import re
 
 import mxops
 from mxops import cli
-from mxops.export import packed_nodes, to_packed
+from mxops._targets.packed import nodes as packed_nodes
+from mxops._verify import costs
+from mxops.export import to_packed
 
 import mxnet as mx
 import numpy as np
@@ -89,7 +91,8 @@ def check(graph, shape=SHAPE, other_shape=None, **options):
 
 
 @pytest.fixture(autouse=True)
-def fresh_names():
+def fresh_names_and_brief_timing(monkeypatch):
+    monkeypatch.setattr(costs, "TIMING_SECONDS", 0)
     with mx.name.NameManager():
         yield
 
@@ -206,7 +209,7 @@ NETS = {
         lambda x: conv(act(pool(norm(conv(act(x))), pooling_convention="full"))),
         [LAYER, LAYER],
     ),
-    "pool_first": (lambda x: conv(pool(act(x))), ["quantize_activation", "Pooling", LAYER]),
+    "pool_first": (lambda x: conv(pool(act(x))), ["Pooling", LAYER]),
     "average": (
         lambda x: conv(pool(act(x), "avg", pad=(1, 0))),
         ["quantize_activation", "Pooling", LAYER],
@@ -285,8 +288,7 @@ def command(folder, shape):
 
 
 @pytest.mark.parametrize("reason", IN_FLOAT)
-def test_a_layer_that_stays_in_float_is_right_and_small(reason, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(mxops.export.packed_costs, "TIMING_SECONDS", 0)
+def test_a_layer_that_stays_in_float_is_right_and_small(reason, tmp_path, capsys):
     graph = IN_FLOAT[reason](S.var("data"))
     check(graph)
     params = random_params(graph, SHAPE)
@@ -373,6 +375,11 @@ def test_any_image_size():
         conv(pool(act(norm(post_activation(S.var("data")))), pad=(1, 1))), 2
     )
     check(graph, other_shape=(1, 32, 13, 21), dynamic_axes={"data": (2, 3)})
+
+
+def test_a_global_average_takes_any_image_size_unasked():
+    graph = dense(pool(act(S.var("data"), 1), "avg", global_pool=True), 32)
+    check(graph, (2, 32, 4, 4), other_shape=(2, 32, 8, 8))
 
 
 def test_a_fault_in_the_packing_is_refused_by_name(monkeypatch):

@@ -11,7 +11,7 @@ from mxops import extend
 from mxops._core import FLOATS, Spec, registry
 from mxops._runtime import backend as backends
 from mxops._runtime import kernel_pass
-from mxops._runtime.passes import Node
+from mxops._runtime.passes import Application
 
 import numpy as np
 import pytest
@@ -32,7 +32,9 @@ def launch_lines(instruction_set):
             prop = registry.operators[table.op_type](**case.params)
             for dtype in table.dtypes if prop.has_kernels else ():
                 arrays = draw_inputs(np.random.default_rng(0), table, case, dtype)
-                node = Node(prop, prop.input_tensors([Spec(x.shape, x.dtype.name) for x in arrays]))
+                node = Application(
+                    prop, prop.input_tensors([Spec(x.shape, x.dtype.name) for x in arrays])
+                )
                 yield from lines_of(node, instruction_set)
 
 
@@ -45,7 +47,7 @@ def users_lines(instruction_set):
     prop = registry.operators[users_formula.op_type]()
     for shapes, dtype in itertools.product(BROADCASTS, FLOATS):
         specs = [Spec(shape, dtype) for shape in shapes]
-        yield from lines_of(Node(prop, prop.input_tensors(specs)), instruction_set)
+        yield from lines_of(Application(prop, prop.input_tensors(specs)), instruction_set)
 
 
 def users_sources(folder):
@@ -61,7 +63,7 @@ def packed_lines(instruction_set):
     for case in packed.ALL_CASES:
         prop = registry.operators[case.op_type](**case.params)
         specs = [Spec(x.shape, x.dtype.name) for x in case.inputs()]
-        yield from lines_of(Node(prop, prop.input_tensors(specs)), instruction_set)
+        yield from lines_of(Application(prop, prop.input_tensors(specs)), instruction_set)
 
 
 def lines_of(node, instruction_set):

@@ -14,14 +14,14 @@ class HasOperands(Protocol):
     def operands(self) -> Sequence[Any]: ...
 
 
-Node = TypeVar("Node", bound=HasOperands)
+Walked = TypeVar("Walked", bound=HasOperands)
 
 
-def ordered(outputs: Iterable[Node]) -> list[Node]:
+def ordered(outputs: Iterable[Walked]) -> list[Walked]:
     """All that `outputs` are made of, each after its operands. MXNet lists a symbol's nodes so."""
-    found: dict[Node, None] = {}
+    found: dict[Walked, None] = {}
 
-    def visit(node: Node) -> None:
+    def visit(node: Walked) -> None:
         if node not in found:
             for operand in node.operands:
                 visit(operand)

@@ -11,7 +11,7 @@ from mxops._core.specs import dtype_name
 from mxops._runtime import backend, bridge, compiler, noise
 from mxops._runtime.graph_pass import graph_pass
 from mxops._runtime.kernel_pass import kernel_pass
-from mxops._runtime.passes import Layout, Node, Pass
+from mxops._runtime.passes import Application, Layout, Pass
 
 import mxnet as mx
 import numpy as np
@@ -100,7 +100,7 @@ def plan(key: bytes, known: list[HostSpec], on_cpu: bool) -> Plan:
     prop.complete([Spec(tuple(max(n, 0) for n in s.shape or ()), s.dtype) for s in specs])
     if any(UNKNOWN in (spec.shape or ()) for spec in specs):
         raise ValueError(f"{prop.op_type}: an empty array needs `with mx.np_shape():` around it")
-    node = Node(prop, prop.input_tensors(specs))
+    node = Application(prop, prop.input_tensors(specs))
     compiled = on_cpu and chosen != backend.ND
     make_pass = functools.partial(kernel_pass, chosen) if compiled else graph_pass
     if prop.for_inference_only:

@@ -9,7 +9,7 @@ from mxops._core.dialects.mxnet import MXNetDialect, Step, variable
 from mxops._core.tensor import SEED
 from mxops._core.walking import ordered, substitute
 from mxops._runtime import bridge
-from mxops._runtime.passes import Node, Pass, SerializedGraph
+from mxops._runtime.passes import Application, Pass, SerializedGraph
 
 VIEWS = frozenset({"reshape", "squeeze", "unsqueeze"})
 """At either end of a graph, the bridge does these without a node."""
@@ -17,7 +17,7 @@ TRANSPARENT = frozenset({"detach", "straight_through"})
 MXNET_VERSION = 10901
 
 
-def graph_pass(node: Node, *, backward: bool) -> Pass:
+def graph_pass(node: Application, *, backward: bool) -> Pass:
     results = _constants(node, node.fills(backward=backward))
     if not node.is_empty:
         results.update(_gradients(node) if backward else {OUTPUT: node.prop.trace(node.inputs)})
@@ -25,12 +25,12 @@ def graph_pass(node: Node, *, backward: bool) -> Pass:
     return Pass(graph=_serialize(node, written, backward=backward) if written else None)
 
 
-def _constants(node: Node, values: dict[str, float]) -> dict[str, Tensor]:
+def _constants(node: Application, values: dict[str, float]) -> dict[str, Tensor]:
     targets = {name: node.slots[node.slot_to_write(name)] for name in values}
     return {name: x.constant(values[name]).broadcast_like(x) for name, x in targets.items()}
 
 
-def _gradients(node: Node) -> dict[str, Tensor]:
+def _gradients(node: Application) -> dict[str, Tensor]:
     prop = node.prop
     value = prop.trace(node.inputs)
     found = dict(zip(prop.arguments, prop.trace_gradients(node.gradient, value, node.inputs)))
@@ -57,7 +57,7 @@ def _unwrapped(x: Tensor) -> Tensor:
     return x
 
 
-def _serialize(node: Node, results: dict[str, Tensor], *, backward: bool) -> SerializedGraph:
+def _serialize(node: Application, results: dict[str, Tensor], *, backward: bool) -> SerializedGraph:
     prop = node.prop
     readable = (node.gradient.detail, *prop.saved_names()) if backward else prop.arguments
     slots = {SEED: bridge.SEED_SLOT, **{name: node.slot_to_read(name) for name in readable}}

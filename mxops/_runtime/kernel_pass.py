@@ -11,14 +11,14 @@ from typing import Any
 
 from mxops._core import GRADIENT, Launch, Operator, elementwise
 from mxops._runtime import backend, compiler
-from mxops._runtime.passes import BoundLaunch, Node, Pass
+from mxops._runtime.passes import Application, BoundLaunch, Pass
 
 
-def kernel_pass(instruction_set: str, node: Node, *, backward: bool) -> Pass:
+def kernel_pass(instruction_set: str, node: Application, *, backward: bool) -> Pass:
     return Pass([bind(each, instruction_set, node) for each in launches(node, backward=backward)])
 
 
-def launches(node: Node, *, backward: bool) -> list[Launch]:
+def launches(node: Application, *, backward: bool) -> list[Launch]:
     def trivial(kernel: str, target: str, *reads: str, **arguments: float) -> Launch:
         x = node.slots[node.slot_to_write(target)]
         launch = elementwise(kernel, x.shape, **arguments)
@@ -33,7 +33,7 @@ def launches(node: Node, *, backward: bool) -> list[Launch]:
     return [*node.prop.launches(node.inputs, backward=backward), *filling]
 
 
-def bind(launch: Launch, instruction_set: str, node: Node) -> BoundLaunch:
+def bind(launch: Launch, instruction_set: str, node: Application) -> BoundLaunch:
     address, declaration, kinds = _find(launch, instruction_set, node.prop)
     names = re.findall(r"(\w+)\s*(?:,|$)", declaration)
     if set(names) != set(launch.arguments):

@@ -40,7 +40,7 @@ class Pass(NamedTuple):
     refusal: str = ""
 
 
-class Node:
+class Application:
     """An operator on inputs whose shapes and dtypes are known."""
 
     def __init__(self, prop: Operator, inputs: Sequence[Tensor]) -> None:

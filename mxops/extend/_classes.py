@@ -27,7 +27,7 @@ STAND_IN = 1
 PROBE_SHAPES = [(12,) * rank for rank in (4, 2, 3, 1, 5)]
 
 
-class Operator(_core.Operator):
+class UserOperator(_core.Operator):
     """Derive from it, with `op_type` in the class statement and a method ``formula``.
 
     That takes an array per input, and gives the output's shape too. Attributes that are annotated
@@ -55,7 +55,7 @@ class Operator(_core.Operator):
             raise ValueError(f"{cls.op_type}: names that begin with mxops_ are kept for mxops' own")
         super().check_definition()
         for name in cls.parameter_kinds():
-            if name in TAKEN or hasattr(Operator, name):
+            if name in TAKEN or hasattr(UserOperator, name):
                 raise TypeError(
                     f"{cls.op_type}: a parameter can't be called {name}; that name is taken"
                 )
@@ -78,7 +78,7 @@ class Operator(_core.Operator):
     @functools.cache
     def parameter_kinds(cls) -> dict[str, Kind]:
         kinds = {}
-        inherited = typing.get_type_hints(Operator)
+        inherited = typing.get_type_hints(UserOperator)
         for name, hint in typing.get_type_hints(cls).items():
             if hint == inherited.get(name) or ClassVar in (hint, typing.get_origin(hint)):
                 continue
@@ -127,7 +127,7 @@ class Operator(_core.Operator):
 
 def _guarded(method: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(method)
-    def guarded(self: Operator, *inputs: Tensor) -> Any:
+    def guarded(self: UserOperator, *inputs: Tensor) -> Any:
         return run_formula(
             functools.partial(method, self), inputs, reads_extents=not self.fits_any_size
         )

@@ -13,13 +13,13 @@ from mxops._core import Tensor, registry
 from mxops._core.elementwise_operator import ElementwiseOperator
 from mxops._core.gradients import summed_like
 from mxops._core.shapes import broadcast_shape
-from mxops.extend._classes import Operator
+from mxops.extend._classes import UserOperator
 from mxops.extend._guards import place_of
 
 Formula = Callable[..., Any]
 
 
-class _Base(ElementwiseOperator, Operator):
+class _Base(ElementwiseOperator, UserOperator):
     fits_any_size = True
 
     @classmethod
@@ -97,7 +97,7 @@ class ElementwiseFunction:
         operator.op_type = self.op_type
         operator.check_definition()
         registry.register(operator)
-        self._operator: type[Operator] = operator
+        self._operator: type[UserOperator] = operator
 
 
 def _declarations(op_type: str, function: Formula) -> dict[str, Any]:

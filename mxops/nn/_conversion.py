@@ -9,8 +9,7 @@ from contextlib import ExitStack
 from mxops.nn import _inline_relu as inline_relu
 from mxops.nn import _reports as reports
 from mxops.nn._blocks import QActivation
-from mxops.nn._conversion_checks import float_activations, unnormalized_layers
-from mxops.nn._graphs import trace
+from mxops.nn._conversion_checks import float_activations, trace, unnormalized_layers
 from mxops.nn._layers import COUNTERPARTS, QuantizedLayer
 from mxops.nn._trees import WEIGHTED, blocks_in, blocks_named, copy_model, has_weights, walk
 from mxops.ops.quantize import (

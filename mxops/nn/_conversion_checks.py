@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import re
 
-from mxops.export.graph import Graph
-from mxops.nn._graphs import LAYER_OPERATORS, bits_of, kind_of, name_of, weight_of
+from mxops._graph import Graph, Node
+from mxops._graph.blocks import block_name, call_on_variables, gluon_input_names
+from mxops._graph.kinds import Linear, Quantize
 from mxops.nn._inline_relu import words_in
 from mxops.nn._layers import QuantizedLayer
-from mxops.nn._trees import blocks_in
+from mxops.nn._trees import blocks_in, count_inputs
+from mxops.ops.quantize import QuantizeWeightProp
 
 from mxnet import gluon
 from mxnet.gluon import nn
@@ -21,11 +23,19 @@ ACTIVATION = re.compile(
 NORMALIZATION = re.compile(r"(Batch|Group|Instance|Layer)Norm")
 
 
+def trace(net: gluon.Block) -> Graph | None:
+    """None if the net does not run on symbols."""
+    try:
+        return Graph.of(call_on_variables(net, gluon_input_names(count_inputs(net)[0])))
+    except Exception:  # A user's block can fail on symbols in any way.
+        return None
+
+
 def float_activations(net: gluon.Block, graph: Graph | None) -> list[tuple[str, str]]:
     """The name of each, and what it is."""
     if graph is not None:
-        nodes = [node for node in graph.nodes if ACTIVATION.fullmatch(kind_of(node))]
-        found = [(node["name"], node["attrs"].get("act_type", kind_of(node))) for node in nodes]
+        nodes = [node for node in graph if ACTIVATION.fullmatch(node.label)]
+        found = [(node.name, node.attributes.get("act_type", node.label)) for node in nodes]
     else:
         found = [
             (block.name, word)
@@ -42,21 +52,20 @@ def unnormalized_layers(net: gluon.Block, graph: Graph | None) -> list[str]:
     """The DoReFa layers whose output reaches a quantizer, a layer or the end at its new scale."""
     if graph is None:
         return _after_the_last_normalization(net)
-    upstream: list[set[int]] = []
-    found: set[int] = set()
-    for index, node in enumerate(graph.nodes):
-        arriving = {layer for source, _ in node["inputs"] for layer in upstream[source]}
-        is_layer = node["op"] in LAYER_OPERATORS
-        if is_layer or bits_of(node):
+    behind: dict[Node, set[Node]] = {}
+    found: set[Node] = set()
+    for node in graph:
+        arriving = {layer for value in node.inputs for layer in behind[value.producer]}
+        linear = Linear.of(node)
+        if linear or Quantize.of(node):
             found |= arriving
-        if is_layer or bits_of(node) or NORMALIZATION.search(node["op"]):
+        if linear or Quantize.of(node) or NORMALIZATION.search(node.op):
             arriving = set()
-        quantizer = weight_of(graph, node)[1] if is_layer else None
-        if quantizer and kind_of(quantizer) == "mxops_quantize_weight":
-            arriving = {index}
-        upstream.append(arriving)
-    found.update(*(upstream[index] for index, _ in graph.heads))
-    return list(dict.fromkeys(name_of(graph.nodes[index]) for index in sorted(found)))
+        quantizer = linear.weight_quantizer if linear else None
+        is_dorefa = quantizer and isinstance(quantizer.operator, QuantizeWeightProp)
+        behind[node] = {node} if is_dorefa else arriving
+    found.update(*(behind[value.producer] for value in graph.outputs))
+    return list(dict.fromkeys(block_name(node) for node in graph if node in found))
 
 
 def _after_the_last_normalization(net: gluon.Block) -> list[str]:

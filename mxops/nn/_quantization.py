@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from mxops._core import Array
-from mxops.export.graph import Names
+from mxops._graph import Names
 from mxops.nn import _reports as reports
 from mxops.nn._batches import batches_of, inputs_of
 from mxops.nn._learned import LearnedQuantizer

@@ -9,8 +9,9 @@ from functools import partial
 from typing import Any
 
 from mxops._core import Array
-from mxops.export.graph import VARIABLE, Entry, Graph, Node
-from mxops.nn import _graphs as graphs
+from mxops._graph import VARIABLE, Graph, Node, Value
+from mxops._graph.blocks import block_name, call_on_variables, graph_of, probe, working_nodes
+from mxops._graph.kinds import Linear
 from mxops.nn._layers import COUNTERPARTS, QuantizedLayer
 from mxops.nn._learned import LearnedQuantizer
 from mxops.nn._trees import WEIGHTED, has_weights, on_arrays, predicting_block_by_block, walk
@@ -33,7 +34,7 @@ class Site:
     """Why it can't be quantized, if so."""
     weight: gluon.Parameter | None = None
     nodes: list[int] = field(default_factory=list)
-    """In a `SymbolBlock`, a dense or convolution layer has a node for each of its calls."""
+    """In a `SymbolBlock`: the place in the graph of the node for each of the layer's calls."""
     channels_last: bool = False
     weight_quantizer: LearnedQuantizer | None = None
     input_quantizer: LearnedQuantizer | None = None
@@ -78,25 +79,24 @@ def _obstacle(block: gluon.Block) -> str:
 
 
 def _node_sites(block: gluon.SymbolBlock) -> list[Site]:
-    graph = graphs.graph_of(block)
+    graph = graph_of(block)
+    places = {node: place for place, node in enumerate(graph)}
     sites: dict[tuple[str, str | None], Site] = {}
-    for index, used in graphs.working_nodes(block, graph).items():
-        node = graph.nodes[index]
-        name, obstacle = graphs.name_of(node), f"{graphs.kind_of(node)} has no low-bit counterpart"
-        if node["op"] in graphs.LAYER_OPERATORS:
-            variable, quantizer = graphs.weight_of(graph, node)
+    for node, used in working_nodes(block, graph).items():
+        name, obstacle = block_name(node), f"{node.label} has no low-bit counterpart"
+        if linear := Linear.of(node):
+            variable = linear.weight_chain[-1].name
             weight = next((each for each in used if each.name == variable), None)
-            source = graph.nodes[node["inputs"][0][0]]
-            if quantizer or graphs.kind_of(source) == "mxops_fake_quantize":
+            if linear.weight_quantizer or linear.data.producer.label == "mxops_fake_quantize":
                 obstacle = HAS_QUANTIZERS
             elif weight is None:
                 obstacle = "its weights are no parameter"
-            elif node["op"] != "Deconvolution":
+            elif not linear.is_transposed:
                 obstacle = ""
             site = sites.setdefault((name, variable), Site(name, block, obstacle, weight))
-            site.nodes.append(index)
-            site.channels_last = node["attrs"].get("layout", "").endswith("C")
-        elif node["op"] == "RNN" or has_weights(used):
+            site.nodes.append(places[node])
+            site.channels_last = linear.has_channels_last
+        elif node.op == "RNN" or has_weights(used):
             sites[name, None] = Site(name, block, obstacle)
     return list(sites.values())
 
@@ -119,14 +119,14 @@ def watching(
         see(site, inputs[0])
 
     def node_watcher(block: gluon.SymbolBlock, layers: dict[int, Site]) -> Callable[..., None]:
-        graph = graphs.graph_of(block)
-        entries = {index: graph.nodes[index]["inputs"][0] for index in sorted(layers)}
-        probe = graphs.probe(block, graph, list(entries.values()))
+        graph = graph_of(block)
+        read = {place: node.inputs[0] for place, node in enumerate(graph) if place in layers}
+        arrays_at = probe(block, graph, list(read.values()))
 
         def see_nodes(block: gluon.Block, inputs: Any, output: Any) -> None:
-            values = probe(inputs)
-            for index, entry in entries.items():
-                see(layers[index], values[entry])
+            arrays = arrays_at(inputs)
+            for place, value in read.items():
+                see(layers[place], arrays[value])
 
         return see_nodes
 
@@ -155,32 +155,27 @@ def install_quantizers(sites: list[Site]) -> None:
 
 
 def _rewire(block: gluon.SymbolBlock, layers: dict[int, Site]) -> None:
-    variables: dict[str, Entry] = {}
+    variables: dict[str, Value] = {}
 
-    def insert(graph: Graph, quantizer: LearnedQuantizer, source: Entry) -> Entry:
+    def insert(quantizer: LearnedQuantizer, source: Value) -> Value:
         """Copies the quantizer's own graph in. The calls of a shared layer share its variable."""
-        x = mx.sym.var("x")
-        own = Graph.of(quantizer(x.as_np_ndarray() if mx.is_np_array() else x))
         variables["x"] = source
-        moved: list[Entry] = []
-        for node in own.nodes:
-            if node["op"] != VARIABLE:
-                moved.append(graph.add({**node, "inputs": [moved[i] for i, _ in node["inputs"]]}))
-                continue
-            if node["name"] not in variables:
-                variables[node["name"]] = graph.add(node)
-            moved.append(variables[node["name"]])
+        moved: dict[Node, Value] = {}
+        for node in Graph.of(call_on_variables(quantizer, "x")):
+            inputs = (moved[value.producer] for value in node.inputs)
+            moved[node] = Node(node.op, node.name, inputs, node.attributes).output
+            if node.op == VARIABLE:
+                moved[node] = variables.setdefault(node.name, moved[node])
         block.params.update(quantizer.params)
-        return moved[-1]
+        return moved[node]
 
-    def quantize_inputs(graph: Graph, index: int, node: Node) -> None:
-        if site := layers.get(index):
-            for place, quantizer in enumerate((site.input_quantizer, site.weight_quantizer)):
-                if quantizer is not None:
-                    node["inputs"][place] = insert(graph, quantizer, node["inputs"][place])
+    graph = graph_of(block)
+    for place, node in enumerate(graph):
+        if site := layers.get(place):
+            pairs = zip((site.input_quantizer, site.weight_quantizer), node.inputs)
+            node.rewire([*(x if q is None else insert(q, x) for q, x in pairs), *node.inputs[2:]])
 
-    inputs, old = block._cached_graph
-    new = graphs.graph_of(block).rewrite(quantize_inputs).symbol()
+    (inputs, old), new = block._cached_graph, graph.symbol()
     block._cached_graph = inputs, new if type(old) is mx.sym.Symbol else new.as_np_ndarray()
     # Gluon cuts the names' common prefix from these keys, and then can't load what it saves.
     block._reg_params = dict(block.params.items())

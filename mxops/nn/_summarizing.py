@@ -8,7 +8,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
-from mxops.nn import _graphs as graphs
+from mxops._graph.blocks import block_name, graph_of, probe, working_nodes
+from mxops._graph.kinds import Linear, Quantize
 from mxops.nn._layers import QuantizedLayer, bits_of_block
 from mxops.nn._reports import print_table
 from mxops.nn._trees import WEIGHTED, blocks_in, on_arrays, predicting_block_by_block
@@ -138,20 +139,19 @@ def _block_row(block: gluon.Block, inputs: Any, output: Any, tally: _Tally) -> R
 
 
 def _node_rows(block: gluon.SymbolBlock, inputs: Any, tally: _Tally) -> Iterator[Row]:
-    graph = graphs.graph_of(block)
-    shown = graphs.working_nodes(block, graph)
-    layers = [node for node in graph.nodes if node["op"] in graphs.LAYER_OPERATORS]
-    entries = [(index, 0) for index in shown] + [e for node in layers for e in node["inputs"][:2]]
-    values = graphs.probe(block, graph, entries)(inputs)
-    for index, parameters in shown.items():
-        node, output = graph.nodes[index], values[index, 0]
-        title = f"{graphs.name_of(node)} ({graphs.kind_of(node)})"
-        row = Row(title, str(output.shape), bits=graphs.bits_of(node))
-        if node["op"] in graphs.LAYER_OPERATORS:
-            x, weight = (values[entry] for entry in node["inputs"][:2])
-            variable, quantizer = graphs.weight_of(graph, node)
-            bits = graphs.bits_of(quantizer) if quantizer else None
-            tally.add_layer(row, weight, bits, x if node["op"] == "Deconvolution" else output)
-            tally.add_parameters(row, (p for p in parameters if p.name == variable), row.bits)
+    graph = graph_of(block)
+    shown = working_nodes(block, graph)
+    read = [value for node in shown if Linear.of(node) for value in node.inputs[:2]]
+    arrays = probe(block, graph, [*(node.output for node in shown), *read])(inputs)
+    for node, parameters in shown.items():
+        output, quantizer = arrays[node.output], Quantize.of(node)
+        row = Row(f"{block_name(node)} ({node.label})", str(output.shape))
+        row.bits = quantizer.bits if quantizer else None
+        if linear := Linear.of(node):
+            bits = linear.weight_quantizer.bits if linear.weight_quantizer else None
+            filtered = arrays[linear.data] if linear.is_transposed else output
+            tally.add_layer(row, arrays[linear.weight], bits, filtered)
+            name = linear.weight_chain[-1].name
+            tally.add_parameters(row, (p for p in parameters if p.name == name), row.bits)
         tally.add_parameters(row, parameters)
         yield row

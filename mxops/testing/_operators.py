@@ -10,13 +10,13 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from mxops._core import FLOATS, Array, Operator, Spec
+from mxops._core import FLOATS, Array, Spec
 from mxops._core.walking import ordered
+from mxops._graph import Graph
+from mxops._graph.model import model_of
+from mxops._graph.running import evaluate, without_logging
 from mxops._runtime import backend
 from mxops.export import to_builtin, to_onnx
-from mxops.export.graph import Graph
-from mxops.export.inference import infer
-from mxops.export.running import evaluate, without_logging
 from mxops.testing import _modes as modes
 from mxops.testing._gradients import check_gradients
 from mxops.testing._modes import Function
@@ -52,13 +52,13 @@ def check_operator(
         for x, given in zip(arrays, inputs)
     ]
     with _restored(f):
-        graph = Graph.of(_symbol(f, arrays))
-        operators = graph.custom_nodes()
+        shapes = {name: x.shape for name, x in _by_name(arrays).items()}
+        graph = model_of(_symbol(f, arrays), None, shapes)
         for dtype in FLOATS:
-            if all(dtype in prop.dtypes for prop in operators.values()):
+            if all(dtype in node.operator.dtypes for node in graph if node.operator):
                 _Trial(f, reference, gradient, _as_floats(arrays, dtype), ulps).run()
         wide = _as_floats(arrays, "float64")
-        if gradient is None and not _has_surrogate(graph, operators, arrays):
+        if gradient is None and not _has_surrogate(graph):
             try:
                 check_gradients(lambda *floats: f(*_merged(wide, floats)), *_floats_among(wide))
             except AssertionError as error:
@@ -97,11 +97,9 @@ def _symbol(f: Function, arrays: Sequence[Array]) -> mx.sym.Symbol:
     return f(*(mx.sym.var(name, dtype=x.dtype) for name, x in _by_name(arrays).items()))
 
 
-def _has_surrogate(graph: Graph, operators: dict[int, Operator], arrays: Sequence[Array]) -> bool:
-    values = infer(graph, {name: x.shape for name, x in _by_name(arrays).items()}, {})
-    for index, prop in operators.items():
-        known = [values[entry] for entry in graph.nodes[index]["inputs"]]
-        traced = prop.trace(prop.input_tensors([Spec(v.example_shape, v.dtype) for v in known]))
+def _has_surrogate(graph: Graph) -> bool:
+    for node, prop in ((node, node.operator) for node in graph if node.operator):
+        traced = prop.trace(prop.input_tensors([Spec(v.shapes[0], v.dtype) for v in node.inputs]))
         if prop.constants:
             return True
         for x in ordered([traced]):
@@ -165,14 +163,14 @@ class _Trial:
         shapes = {name: x.shape for name, x in arrays.items()}
         builtin = Graph.of(to_builtin(symbol, shapes))
         self.compare(
-            evaluate(builtin, builtin.heads, arrays)[0],
+            evaluate(builtin, arrays)[0],
             self.output,
             "the output, exported to builtin",
         )
         if self.dtype == np.float32 and importlib.util.find_spec("onnxruntime"):
             with tempfile.TemporaryDirectory() as scratch:
                 path = Path(scratch, "operator.onnx")
-                to_onnx(symbol, {}, shapes, path, verify=False)
+                to_onnx(symbol, {}, shapes, path, verify=False, verbose=False)
                 session = importlib.import_module("onnxruntime").InferenceSession(str(path))
             (found,) = session.run(None, {x.name: arrays[x.name] for x in session.get_inputs()})
             self.compare(found, self.output, "the output, exported to ONNX")

@@ -22,14 +22,14 @@ NAMES = {
 }
 
 
-class Builder(Protocol):
+class Emitter(Protocol):
     def emit(self, op: str, *inputs: str, **attributes: Any) -> str: ...
     def constant(self, values: Any, dtype: Any = "int64") -> str: ...
     def cast(self, x: str, dtype: str) -> str: ...
 
 
 class OnnxDialect(Dialect[str]):
-    def __init__(self, builder: Builder, known: Mapping[Tensor, str]) -> None:
+    def __init__(self, builder: Emitter, known: Mapping[Tensor, str]) -> None:
         super().__init__(known)
         self._builder = builder
         self._array = builder.constant

@@ -1,0 +1,92 @@
+"""Between Gluon's blocks and graphs."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from mxops._graph.graph import VARIABLE, Graph, Node, Value
+from mxops._graph.kinds import Linear
+
+import mxnet as mx
+from mxnet import gluon
+from mxnet.gluon.block import _flatten
+
+
+def call_on_variables(net: gluon.Block, names: Iterable[str]) -> mx.sym.Symbol:
+    variables = map(mx.sym.var, names)
+    outputs = net(*(each.as_np_ndarray() if mx.is_np_array() else each for each in variables))
+    flat = _flatten(outputs, "output")[0]
+    return mx.sym.Group([each.as_nd_ndarray() for each in flat if each is not None])
+
+
+def as_symbol(sym: Any, input_shapes: Mapping[str, Any]) -> mx.sym.Symbol:
+    """A block takes the inputs by name if it knows their names, and else in their order."""
+    if not isinstance(input_shapes, Mapping):
+        raise TypeError(f"input_shapes must be like {{'data': (1, 3, 8, 8)}}, got {input_shapes!r}")
+    if not isinstance(sym, gluon.HybridBlock):
+        return sym
+    given = list(input_shapes)
+    if isinstance(sym, gluon.SymbolBlock):
+        own = [variable.name for variable in sym._cached_graph[0]]
+    else:
+        own = list(inspect.signature(type(sym).hybrid_forward).parameters)[2 : 2 + len(given)]
+    for names in (own, gluon_input_names(len(given))):
+        if sorted(names) == sorted(given):
+            return call_on_variables(sym, names)
+    is_misplaced = any(name in own and own.index(name) != i for i, name in enumerate(given))
+    if is_misplaced or (isinstance(sym, gluon.SymbolBlock) and len(own) != len(given)):
+        raise ValueError(f"the block's inputs are {', '.join(own)}, but got {', '.join(given)}")
+    return call_on_variables(sym, given)
+
+
+def gluon_input_names(count: int) -> list[str]:
+    return ["data"] if count == 1 else [f"data{index}" for index in range(count)]
+
+
+def block_name(node: Node) -> str:
+    """That of the block which made the node, if Gluon named it."""
+    return node.name.removesuffix("_fwd")
+
+
+def graph_of(block: gluon.SymbolBlock) -> Graph:
+    return Graph.of(block._cached_graph[1])
+
+
+def working_nodes(block: gluon.SymbolBlock, graph: Graph) -> dict[Node, set[gluon.Parameter]]:
+    """The nodes that work on the data, each with the parameters that it brings in.
+
+    A node that depends on parameters alone counts as a part of those that use it.
+    """
+    behind: dict[Node, set[gluon.Parameter]] = {}
+    working = {}
+    for node in graph:
+        sources = [behind.get(value.producer) for value in node.inputs]
+        parameters = {parameter for source in sources for parameter in source or ()}
+        if node.op == VARIABLE:
+            if node.name in block.params:
+                behind[node] = {block.params[node.name]}
+        elif None in sources or Linear.of(node):
+            working[node] = parameters
+        else:
+            behind[node] = parameters
+    return working
+
+
+def probe(
+    block: gluon.SymbolBlock, graph: Graph, values: Sequence[Value]
+) -> Callable[[Any], dict[Value, Any]]:
+    """A function from the block's inputs to the arrays at these values of its graph."""
+    values = list(dict.fromkeys(values))
+    symbol = graph.symbol(values)
+    run, names = mx.nd.CachedOp(symbol), symbol.list_inputs()
+
+    def arrays_at(inputs: Any) -> dict[Value, Any]:
+        arrays = _flatten(inputs, "input")[0]
+        given = {variable.name: x for variable, x in zip(block._cached_graph[0], arrays)}
+        device = arrays[0].context
+        outputs = run(*(given[n] if n in given else block.params[n].data(device) for n in names))
+        return dict(zip(values, _flatten(outputs, "output")[0]))
+
+    return arrays_at

@@ -1,0 +1,87 @@
+"""Finds the values that lie on few levels, which are known before the graph runs."""
+
+from __future__ import annotations
+
+import math
+
+from mxops._graph import Graph, Grid, Node, Value
+from mxops._graph.grid import MAX_BITS
+from mxops._graph.kinds import Concat, Pad, Pool, Quantize, is_identity, keeps_levels
+from mxops._passes.fold import compute_constants
+from mxops.ops.fake_quantize import FakeQuantizeProp
+from mxops.ops.quantize import QuantizeActivationProp, QuantizeWeightProp
+
+import numpy as np
+
+
+def mark_grids(graph: Graph) -> None:
+    compute_constants(graph)
+    for node in graph:
+        if quantizer := Quantize.of(node):
+            node.output.grid = _stated(node, quantizer) if quantizer.bits <= MAX_BITS else None
+        elif node.inputs and (grid := node.inputs[0].grid):
+            node.output.grid = grid if is_identity(node) else _passed_on(node, grid)
+
+
+def share_quantizers(graph: Graph) -> None:
+    """Layers that quantize one value alike then read the same codes."""
+    first: dict[tuple[Value, str, Grid], Value] = {}
+    for node in graph:
+        value = node.output
+        if Quantize.of(node) and value.grid and not value.is_output:
+            earlier = first.setdefault((node.inputs[0], node.label, value.grid), value)
+            if earlier is not value:
+                graph.replace(value, earlier)
+
+
+def _stated(node: Node, quantizer: Quantize) -> Grid | None:
+    operator, bits = quantizer.operator, quantizer.bits
+    if isinstance(operator, QuantizeActivationProp):
+        return Grid(bits, np.array(1.0), 0, operator.steps)
+    if isinstance(operator, QuantizeWeightProp) and bits > 1:
+        return Grid(bits, np.array(2.0), operator.steps / 2, operator.steps)
+    if isinstance(operator, QuantizeWeightProp):
+        if (weights := node.output.constant) is None:
+            return None
+        sizes = np.abs(weights.reshape(len(weights), -1)[:, 0].astype(float))
+        is_shared = operator.per == "tensor"
+        return Grid(
+            1, np.array(2 * sizes[0 if is_shared else ...]), 0.5, 1, None if is_shared else 0
+        )
+    if isinstance(operator, FakeQuantizeProp):
+        if (steps := node.inputs[1].constant) is None:
+            return None
+        axis = (operator.axis or 0) % len(node.output.shape) if steps.size > 1 else None
+        step = steps.astype(float).reshape(() if axis is None else -1)
+        if operator.is_binary:
+            return Grid(1, np.array(2 * step), 0.5, 1, axis)
+        return Grid(bits, step, -operator.bounds[0], 1, axis)
+    return Grid(1, np.array(2.0), 0.5)
+
+
+def _passed_on(node: Node, grid: Grid) -> Grid | None:
+    """From the grid of the first input."""
+    if grid.axis is not None:
+        return None
+    if keeps_levels(node) or (Concat.of(node) and all(v.grid == grid for v in node.inputs)):
+        return grid
+    if pad := Pad.of(node):
+        return grid if pad.value is None or grid.holds(pad.value) else None
+    # Not a global one, whose window would follow the size of the image.
+    if (pool := Pool.of(node)) and pool.kind == "avg":
+        is_uniform = not pool.rounds_up and (pool.counts_padding or not any(pool.pad))
+        return _of_means(grid, math.prod(pool.kernel)) if is_uniform else None
+    return None
+
+
+def _of_means(grid: Grid, count: int) -> Grid | None:
+    """The mean of n values lies on levels that are n times finer."""
+    parts = 1 if grid.holds_zero else 2
+    least, most = (int(count * parts * (code - grid.zero)) for code in (0, grid.top))
+    bits = max(most, -least - 1).bit_length() + (least < 0)
+    zero = 2 ** (bits - 1) if least < 0 else 0
+    return (
+        Grid(bits, np.array(grid.step / parts), zero, grid.gain * count)
+        if bits <= MAX_BITS
+        else None
+    )

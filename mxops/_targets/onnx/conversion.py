@@ -1,0 +1,149 @@
+"""Builds an ONNX model, node by node.
+
+The loop is ours, because that of ``mx.onnx`` checks the result against the newest opset, whichever
+was asked for, and tells a converter no shapes.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+
+from mxops._core import UNKNOWN, Operator
+from mxops._core.dialects.onnx import OnnxDialect
+from mxops._graph import VARIABLE, Graph, Grid, Node, Value
+from mxops._graph.kinds import keeps_levels
+from mxops._passes.lower import input_tensors
+from mxops._targets.onnx import integer_nodes as integers
+from mxops._targets.onnx.builder import Builder, assemble
+from mxops._targets.onnx.plan import IntegerPlan
+from mxops._targets.onnx.runtime import SATURATION_NOTE, OnnxExport, declare
+from mxops._targets.onnx.stock import convert_stock
+from mxops._targets.onnx.stock.site import NodeSite
+from mxops.ops.pixel_shuffle import PixelShuffleProp, PixelUnshuffleProp
+
+from onnx import checker, numpy_helper
+
+
+def convert(graph: Graph, plan: IntegerPlan) -> OnnxExport:
+    _make_names_unique(graph)
+    return _Conversion(graph, plan).run()
+
+
+def _make_names_unique(graph: Graph) -> None:
+    """A block that is called twice repeats its nodes' names. Inputs, then outputs, keep theirs."""
+    taken = set(graph.variables())
+    for node in dict.fromkeys([*(value.producer for value in graph.outputs), *graph]):
+        if node.op != VARIABLE and node.name in taken:
+            node.name = graph.names.new(node.name)
+        taken.add(node.name)
+
+
+def _convert_custom(site: NodeSite, prop: Operator) -> list[str]:
+    inputs = input_tensors(prop, site.node)
+    if isinstance(prop, (PixelShuffleProp, PixelUnshuffleProp)) and inputs[0].dtype == "float32":
+        is_plain = site.rank == 4 and prop.layout != "NHWC" and len(set(prop.factor)) == 1
+        if is_plain and not prop.packs:
+            return [site.emit("DepthToSpace", site.x, blocksize=prop.factor[0], mode=prop.order)]
+        if is_plain and prop.order == "DCR":
+            return [site.emit("SpaceToDepth", site.x, blocksize=prop.factor[0])]
+    return [OnnxDialect(site.builder, dict(zip(inputs, site.inputs))).render(prop.trace(inputs))]
+
+
+class _Conversion:
+    def __init__(self, graph: Graph, plan: IntegerPlan) -> None:
+        self.graph, self.plan, self.builder = graph, plan, Builder(graph.names)
+        self.tensors: dict[Value, str] = {}
+        self.codes: dict[Value, tuple[str, Grid]] = {}
+        """The uint8 tensors from which values are dequantized."""
+
+    def run(self) -> OnnxExport:
+        graph = self.graph
+        for node in graph:
+            self.builder.prefix = node.name
+            with node.naming_errors():
+                (self._add_variable if node.op == VARIABLE else self._add_node)(node)
+
+        inputs = [value for name, value in graph.variables().items() if name in graph.input_shapes]
+        outputs = self._outputs()
+        batch = next((value.extents[0] for value in inputs if value.shape[0] == UNKNOWN), ())
+        proto = assemble(
+            self.builder.nodes,
+            [declare(value.name, value, batch) for value in inputs],
+            [declare(name, value, batch) for name, value in zip(outputs, graph.outputs)],
+            self.builder.initializers,
+        )
+        try:
+            checker.check_model(proto)
+        except checker.ValidationError as error:
+            raise ValueError(f"the converted graph is not valid ONNX: {error}") from None
+        for value, (name, grid) in self.codes.items():
+            self.tensors[value], value.dtype = name, "uint8"
+            value.recode(grid.encode, grid.decode)
+        notes = [SATURATION_NOTE] if self.plan.can_saturate else []
+        return OnnxExport(graph, notes, proto, self.tensors, batch)
+
+    def _add_variable(self, node: Node) -> None:
+        value = node.output
+        self.tensors[value] = node.name
+        if weights := self.plan.weights.get(value):
+            self.tensors[value] = integers.expand_weights(self.builder, weights, value.dtype)
+        elif value.constant is not None:
+            self.builder.initializers.append(numpy_helper.from_array(value.constant, node.name))
+        elif node.name not in self.graph.input_shapes:
+            raise ValueError("an output needs it, but it is neither a parameter nor an input")
+
+    def _add_node(self, node: Node) -> None:
+        if not all(value.shapes for value in (node.output, *node.inputs)):
+            raise ValueError("its shape depends on its data")
+        site = NodeSite(self.builder, node, [self._tensor(value) for value in node.inputs])
+        start = len(self.builder.nodes)
+        results = self._convert(site)
+        for value, result in zip(node.outputs, results):
+            if value.shapes and UNKNOWN not in value.shape and math.prod(value.shape) == 1:
+                # Whether one number is a scalar or has shape (1,) depends on MXNet's mode.
+                result = site.reshape(result, value.shape)
+            name = self.graph.names.new(f"{node.name}{value.index}") if results[1:] else node.name
+            self.builder.call(result, name, start)
+            self.tensors[value] = name
+
+    def _convert(self, site: NodeSite) -> list[str]:
+        builder, plan, node = self.builder, self.plan, site.node
+        if grid := plan.quantizers.get(node):
+            return self._dequantized(node, integers.quantize(builder, site.x, grid), grid)
+        if node.inputs and node.inputs[0] in self.codes:
+            codes, grid = self.codes[node.inputs[0]]
+            if keeps_levels(node):
+                site.inputs[0], site.output = codes, dataclasses.replace(node.output, dtype="uint8")
+                moved = codes if node.operator else convert_stock(site)[0]
+                moved = builder.emit("Identity", moved) if moved == codes else moved
+                return self._dequantized(node, moved, grid)
+            if node in plan.kernels:
+                weights = plan.weights[node.inputs[1]]
+                if node.op == "FullyConnected":
+                    return [integers.integer_dense(site, codes, grid, weights)]
+                bias = node.inputs[2].constant if node.inputs[2:] else None
+                return [integers.integer_convolution(site, grid, weights, bias)]
+            if node in plan.shielded:
+                site.inputs[0] = integers.expand(builder, codes, grid.spacing, grid.zero, "float32")
+        return _convert_custom(site, node.operator) if node.operator else convert_stock(site)
+
+    def _dequantized(self, node: Node, codes: str, grid: Grid) -> list[str]:
+        self.codes[node.output] = codes, grid
+        return [integers.dequantize(self.builder, codes, grid)]
+
+    def _tensor(self, value: Value) -> str:
+        if value not in self.tensors:
+            raise ValueError(f"output {value.index} of node {value.name!r} has no form in ONNX")
+        return self.tensors[value]
+
+    def _outputs(self) -> list[str]:
+        """An input, or a value that is an output twice, needs a second name."""
+        outputs: list[str] = []
+        for value in self.graph.outputs:
+            name = self._tensor(value)
+            if name in outputs or value.is_variable:
+                name = self.graph.names.new(name)
+                self.builder.call(self.tensors[value], name, len(self.builder.nodes))
+            outputs.append(name)
+        return outputs

@@ -1,0 +1,45 @@
+"""Exports a checkpoint to files."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+
+from mxops._core import Shape
+from mxops._graph.files import checkpoint_paths, read_checkpoint, saved_in_numpy_mode
+from mxops._graph.model import MissingParameterError, model_of
+from mxops._graph.sizes import Axes
+from mxops._graph.writing import write_together
+from mxops.export._steps import FOLDING_TARGETS, TARGETS, costs_of, files_of, run_target
+
+import mxnet as mx
+
+
+def export_checkpoint(
+    prefix: str,
+    epoch: int,
+    input_shapes: Mapping[str, Shape],
+    to: str,
+    out: str | os.PathLike[str],
+    *,
+    dynamic_axes: Axes | None = None,
+    fold: bool = False,
+    verified: bool = True,
+    force: bool = False,
+    word_bits: int | None = None,
+) -> list[str]:
+    """Returns the lines to print. Writes nothing if the result differs from the original."""
+    sources, target = checkpoint_paths(prefix, epoch), (FOLDING_TARGETS if fold else TARGETS)[to]
+    with mx.np_shape(saved_in_numpy_mode(sources[1])):
+        stored = read_checkpoint(*sources, word_bits)
+        try:
+            model = model_of(stored.symbol(), stored.parameters(), input_shapes, None, dynamic_axes)
+        except MissingParameterError as error:
+            if error.looks_like_input:
+                raise ValueError(f"the shape of input {error.name!r} is missing") from None
+            raise ValueError(f"{sources[1]} lacks the parameter {error.name!r}") from None
+        export, report = run_target(target, model, verified)
+        contents = files_of(export, out, force, sources)
+        report += costs_of(target, model, export)
+    write_together(contents)
+    return [*(f"Wrote {path}" for path in contents), *report]
