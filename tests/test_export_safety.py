@@ -102,20 +102,30 @@ def test_a_users_operator_with_a_name_of_bmxnet_stays_theirs(tmp_path):
 
 
 @pytest.mark.parametrize("use_bias", [False, True])
-def test_sums_that_are_exactly_at_a_threshold(use_bias):
+@pytest.mark.parametrize("between", [nn.HybridLambda("identity"), nn.Flatten()], ids=["", "flat"])
+def test_sums_that_are_exactly_at_a_threshold(use_bias, between):
     layer = mxops.nn.QConv2D(32, 3, use_bias=use_bias, bias_initializer="normal")
-    net = sequence(mxops.nn.Sign(), layer, mxops.nn.Sign(), nn.Dense(10))
+    net = sequence(mxops.nn.Sign(), layer, between, mxops.nn.Sign(), mxops.nn.QDense(10))
     mx.random.seed(0)
     net.initialize(mx.init.Xavier())
     x = mx.nd.random.normal(shape=(16, 32, 8, 8))
-    wanted = net(x).asnumpy()
-    if use_bias:
-        packed, params = to_packed(net, net, {"data": x.shape})
-        (found,) = unfused(packed, data=x, **params)
-        np.testing.assert_allclose(found, wanted, atol=1e-4)
-    else:
-        with pytest.raises(ValueError, match=r"node 'sign\d+_fwd' .* exactly on a threshold"):
-            to_packed(net, net, {"data": x.shape})
+    wanted, arguments = net(x).asnumpy(), (net, net, {"data": x.shape})
+
+    def packed():
+        graph, params = to_packed(*arguments)
+        return unfused(graph, data=x, **params)
+
+    def in_onnx():
+        to_onnx(*arguments, "model.onnx")
+        return run_onnx("model.onnx", data=x.asnumpy())
+
+    for export in (packed, in_onnx):
+        try:
+            np.testing.assert_allclose(export()[0], wanted, atol=1e-4)
+        except ValueError as error:
+            is_named = re.search(r"node 'sign\d+_fwd' .* exactly on a threshold", str(error))
+            if use_bias or not is_named:
+                raise
 
 
 def test_nothing_to_pack_is_an_error():

@@ -168,6 +168,15 @@ def test_folded_padding_is_verified_at_any_size(padding, tmp_path):
     mxops.export.to_onnx(*arguments, tmp_path / "model.onnx", dynamic_axes={"data": (2, 3)})
 
 
+def test_padding_is_not_folded_where_onednn_would_get_it_wrong():
+    data = S.pad(S.var("data"), "constant", (0, 0, 0, 0, 4, 4, 4, 4))
+    graph = S.Convolution(data, kernel=(5, 5), stride=(3, 1), dilate=(2, 2), num_filter=64)
+    x = np.resize(X, (2, 1, 10, 7))
+    params = random_parameters(graph, data=x.shape)
+    found = run_builtin(mxops.export.to_builtin(graph, {"data": x.shape}), data=x, **params)
+    np.testing.assert_allclose(found, unfused(graph, data=x, **params), atol=1e-5)
+
+
 @pytest.mark.parametrize(
     "before",
     [

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from mxops._graph.graph import Graph, Value, upstream
 
 LOSS_OUTPUTS = {
@@ -28,8 +30,10 @@ def predict_only(graph: Graph) -> None:
         elif node.settings["preserve_shape"] or len(data.shape) in (1, 2):
             node.become("softmax", data)
         else:  # As MXNet defines and trains it. Its own inference takes only the last axis.
-            rows = graph.add("Flatten", f"{node.name}_rows", data)
-            node.become("reshape_like", graph.add("softmax", f"{node.name}_shares", rows), data)
+            rows = graph.add("Flatten", f"{node.name}_rows", data).typed_like(data)
+            rows.shapes = tuple((shape[0], math.prod(shape[1:])) for shape in data.shapes)
+            shares = graph.add("softmax", f"{node.name}_shares", rows).typed_like(rows)
+            node.become("reshape_like", shares, data)
 
 
 def is_loss(value: Value) -> bool:

@@ -33,6 +33,8 @@ def fold_padding(graph: Graph) -> None:
         linear = Linear.of(node)
         if not linear or linear.is_dense or linear.is_transposed or linear.has_channels_last:
             continue
+        if min(max(node.settings["stride"]), max(node.settings["dilate"])) > 1:
+            continue  # oneDNN can get the padding of such a one wrong.
         quantizer = Quantize.of(linear.data.producer)
         is_passed = quantizer and quantizer.keeps_zero and _own_quantizer(linear.data)
         reader = linear.data.producer if is_passed else node
