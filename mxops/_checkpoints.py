@@ -5,13 +5,15 @@ from __future__ import annotations
 import os
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from mxops._graph import Graph, files
+from mxops._graph import CUSTOM, Graph, Node, Value, files
 from mxops._graph.blocks import call_on_variables, gluon_input_names
-from mxops._graph.labels import predict_only, predictions
-from mxops._graph.model import give_parameters, plain
+from mxops._graph.graph import upstream
+from mxops._graph.kinds import BATCH_NORMS, Linear, is_packed
+from mxops._graph.labels import LOSS_OUTPUTS, predict_only, predictions
+from mxops._graph.model import give_parameters, plain, widen_float16
 from mxops._graph.running import as_ndarray
 from mxops._graph.writing import write_together
 from mxops.inlining import STATIC
@@ -21,13 +23,12 @@ import mxnet as mx
 import numpy as np
 from mxnet import gluon
 
-FLOAT32_FLAG = 0
-PARAMETER_NAME = re.compile(r".*(weight|bias|gamma|beta|step|affine|(moving|running)_(mean|var))")
+PARAMETER_NAME = re.compile(r".*(weight|bias|gamma|beta|log_step|affine|_mean|_var)")
+INPUTS = "mxops_inputs"
+"""In a symbol file's header: the order of a block's inputs, which MXNet does not keep."""
 
 
-def load(
-    prefix: str | os.PathLike[str], epoch: int | None = None, *, word_bits: int | None = None
-) -> gluon.SymbolBlock:
+def load(prefix: str | os.PathLike[str], epoch: int | None = None) -> gluon.SymbolBlock:
     """A hybridized block on the CPU, from ``PREFIX-symbol.json`` and an epoch's parameters.
 
     The checkpoint may be float, low-bit, packed or BMXNet's. With no epoch, it takes the latest.
@@ -37,41 +38,55 @@ def load(
     if epoch is None:
         epoch = max(files.epochs_of(prefix), default=0)
     symbol_path, parameters_path = files.checkpoint_paths(prefix, epoch)
-    graph = files.read_checkpoint(symbol_path, parameters_path, word_bits)
-    graph.set_outputs(predictions(graph))
-    predict_only(graph)
+    graph = files.read_checkpoint(symbol_path, parameters_path)
+    _keep_predictions(graph)
+    _require_parameters(graph, str(parameters_path))
     inputs = [name for name, value in graph.variables().items() if value.constant is None]
-    if missing := list(filter(PARAMETER_NAME.fullmatch, inputs)):
-        raise ValueError(f"{parameters_path} lacks the parameter {missing[0]!r}")
     if not inputs:
         raise ValueError(f"{symbol_path} has no input: each of its variables has a parameter")
-    _widen_float16(graph)
-    numbered = gluon_input_names(len(inputs))
-    return _block_of(graph, numbered if set(numbered) == set(inputs) else inputs)
+    stated = graph.header.get(INPUTS, ["", ""])[1].split("\n")
+    if set(inputs) <= set(stated):
+        inputs.sort(key=stated.index)
+    elif all(re.fullmatch("data[0-9]+", name) for name in inputs):
+        inputs.sort(key=lambda name: int(name.removeprefix("data")))
+    widen_float16(graph)
+    return _block_of(graph, inputs)
 
 
-def _widen_float16(graph: Graph) -> None:
-    """MXNet has no float16 layers on a CPU. An input may then be of either dtype."""
-    variables, stored = graph.variables(), graph.parameters()
-    dtypes = {name: array.dtype for name, array in stored.items()}
-    found = graph.symbol([*variables.values(), *graph.outputs]).infer_type_partial(**dtypes)[1]
+def _keep_predictions(graph: Graph) -> None:
+    """An output that only passes a label on, for a metric, goes too."""
+
+    def sources(values: Iterable[Value]) -> set[Node]:
+        return {n for n in upstream(values) if n.output.is_variable and n.output.constant is None}
+
+    heads = [node for node in graph if node.op in LOSS_OUTPUTS]
+    labels = sources(n.inputs[1] for n in heads) - sources(n.inputs[0] for n in heads)
+    predict_only(graph)
+    outputs = predictions(graph)
+    graph.set_outputs([value for value in outputs if not sources([value]) & labels] or outputs)
+
+
+def _require_parameters(graph: Graph, owner: str) -> None:
+    """By its place and its name, since a filter can be an input, and an input be called weight."""
     for node in graph:
-        if node.attributes.get("dtype") == "float16":
-            node.set(dtype="float32")
-    for (name, value), dtype in zip(variables.items(), found):
-        if dtype == np.float16:
-            value.producer.set(__dtype__=FLOAT32_FLAG)
-            if name in stored:
-                value.constant = stored[name].astype(np.float32)
-            else:
-                value.hand_over(graph.add("Cast", f"{name}_as_float32", value, dtype="float32"))
+        if Linear.of(node) or node.op in (*BATCH_NORMS, CUSTOM, "Embedding", "LeakyReLU"):
+            for source in upstream(node.inputs[1:]):
+                is_missing = source.output.is_variable and source.output.constant is None
+                if is_missing and PARAMETER_NAME.fullmatch(source.name):
+                    raise ValueError(f"{owner} lacks the parameter {source.name!r}")
 
 
-def save(model: Any, prefix: str | os.PathLike[str], epoch: int = 0) -> None:
+def save(
+    model: Any, prefix: str | os.PathLike[str], epoch: int = 0, *, force: bool = False
+) -> None:
     """Writes ``PREFIX-symbol.json`` and the epoch's parameters: both whole, or neither.
 
-    `model` is a hybrid block, or the ``(sym, params)`` that `to_packed` or `fold` returns.
+    `model` is a hybrid block, or the ``(sym, params)`` that `to_packed` or `fold` returns. Unless
+    forced, it does not replace the graph of other epochs, nor a trainable model by a packed one.
     """
+    header = {}
+    if isinstance(model, gluon.SymbolBlock):
+        header[INPUTS] = "\n".join(variable.name for variable in model._cached_graph[0])
     if isinstance(model, gluon.HybridBlock):
         model = _symbol_of(model), model
     if not isinstance(model, (tuple, list)) or len(model) != 2:
@@ -84,18 +99,43 @@ def save(model: Any, prefix: str | os.PathLike[str], epoch: int = 0) -> None:
         give_parameters(graph, plain(model[1]))
     except gluon.parameter.DeferredInitializationError:
         raise ValueError("the block's parameters have no shapes yet; call it once first") from None
+    _require_parameters(graph, "params")
+    if not force:
+        _refuse_to_lose_a_model(graph, prefix, epoch)
     symbol_path, parameters_path = files.checkpoint_paths(prefix, epoch)
-    # The epochs share one symbol file.
-    for other in [each for each in files.epochs_of(prefix) if each != epoch][-1:]:
-        other_path = files.checkpoint_paths(prefix, other)[1]
-        if lacking := graph.parameters().keys() - files.read_parameters(other_path).keys():
-            raise ValueError(
-                f"{other_path} belongs to another graph, which has no {min(lacking)!r}, and "
-                f"would not load with a new {symbol_path.name}; choose another prefix"
-            )
     with mx.np_shape(mx.is_np_shape() or any(not a.ndim for a in graph.parameters().values())):
         parameters = files.serialize_parameters(graph)
-    write_together({parameters_path: parameters, symbol_path: files.serialize_symbol(graph)})
+    write_together(
+        {parameters_path: parameters, symbol_path: files.serialize_symbol(graph, **header)}
+    )
+
+
+def _refuse_to_lose_a_model(graph: Graph, prefix: str | os.PathLike[str], epoch: int) -> None:
+    symbol_path, _ = files.checkpoint_paths(prefix, epoch)
+    others = [each for each in files.epochs_of(prefix) if each != epoch]
+    if not symbol_path.is_file() or not (others or is_packed(graph)):
+        return
+    _, stored = files.read_graph(symbol_path)
+    advice = "choose another prefix, or pass force=True"
+    if others and _structure(stored) != _structure(graph):
+        raise ValueError(
+            f"{symbol_path} is another graph, which epoch {others[-1]} needs; {advice}"
+        )
+    if is_packed(graph) and not is_packed(stored):
+        raise ValueError(f"{symbol_path} is a model that can still be trained; {advice}")
+
+
+def _structure(graph: Graph) -> list[object]:
+    """All but the hints, and the names that Gluon makes anew at each trace."""
+    places = {node: place for place, node in enumerate(graph)}
+    return [
+        (
+            node.name if node.output.is_variable else node.op,
+            {k: v for k, v in node.attributes.items() if node.inputs and not k.startswith("__")},
+            [(places[value.producer], value.index) for value in node.inputs],
+        )
+        for node in places
+    ]
 
 
 def _symbol_of(block: gluon.HybridBlock) -> mx.sym.Symbol:

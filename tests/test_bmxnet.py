@@ -108,7 +108,7 @@ def test_packed_they_take_two_nodes(tmp_path):
     ("words", "arguments", "word_bits"),
     [
         ("in 32-bit words", {"word_bits": 32}, 64),
-        ("must be 32 or 64", {}, 16),
+        ("word_bits is 16", {"word_bits": 32}, 16),
         ("in 64-bit words", {"word_bits": 64, "dtype": "float64"}, 32),
         ("'conv'.*act_bit=2", {"conv": {"act_bit": "2"}}, None),
         ("'dense'.*weight_bit=4", {"dense": {"weight_bit": "4"}}, None),

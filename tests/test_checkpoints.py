@@ -18,6 +18,7 @@ from random_graphs import random_parameters, unfused
 
 S = mx.sym
 SCORES = S.FullyConnected(S.BatchNorm(S.var("data")), num_hidden=3)
+TRUTH = S.var("truth")
 PARAMS = random_parameters(SCORES, data=X.shape)
 (LOGITS,) = unfused(SCORES, data=X, **PARAMS)
 
@@ -47,12 +48,13 @@ def assert_close(found, wanted, atol=1e-5):
     ("graph", "wanted"),
     [
         (S.SoftmaxOutput(SCORES), np.exp(LOGITS) / np.exp(LOGITS).sum(1, keepdims=True)),
-        (S.LinearRegressionOutput(SCORES, S.var("truth") / 255), LOGITS),
+        (S.LinearRegressionOutput(SCORES, TRUTH / 255), LOGITS),
         (S.LogisticRegressionOutput(SCORES), 1 / (1 + np.exp(-LOGITS))),
-        (S.Group([S.MakeLoss(SCORES - S.var("truth")), S.BlockGrad(SCORES)]), LOGITS),
+        (S.Group([S.MakeLoss(SCORES - TRUTH), S.BlockGrad(SCORES)]), LOGITS),
+        (S.Group([S.SVMOutput(SCORES, TRUTH), S.BlockGrad(TRUTH)]), LOGITS),
         (S.Custom(SCORES, op_type="users_double"), 2 * LOGITS),
     ],
-    ids=["softmax", "linear", "logistic", "own loss", "CustomOp"],
+    ids=["softmax", "linear", "logistic", "own loss", "label passed on", "CustomOp"],
 )
 def test_labels_and_losses_are_dropped(graph, wanted):
     save_as_module(graph)
@@ -69,11 +71,23 @@ def test_the_latest_epoch_is_the_default(tmp_path):
 
 def test_several_inputs_keep_their_order():
     class Reversed(gluon.HybridBlock):
-        def hybrid_forward(self, F, first, second):
-            return second - 3 * first, first
+        def hybrid_forward(self, F, first, unused, second):
+            return second - 3 * first
 
-    mxops.save(Reversed(), "net")
-    assert_close(mxops.load("net")(X, X**2)[0], X**2 - 3 * X)
+    inputs = [S.var("timestep"), S.var("sample_weight")]
+    for block in (Reversed(), gluon.SymbolBlock(inputs[1] - 3 * inputs[0], inputs)):
+        mxops.save(block, "net")
+        assert_close(mxops.load("net")(X, X**2), X**2 - 3 * X)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_a_net_that_starts_with_an_embedding(dtype):
+    net, words = sequence(nn.Embedding(9, 4), nn.Dropout(0.5), nn.Dense(2)), mx.nd.eye(3) * 8
+    net.initialize()
+    wanted = net(words)
+    net.cast(dtype)
+    mxops.save(net, "net")
+    assert_close(mxops.load("net")(words.astype("int32")), wanted, atol=1e-4)
 
 
 @pytest.mark.parametrize("saved_in_numpy", [False, True])
@@ -95,10 +109,10 @@ def test_mxnet_reads_what_is_saved():
     net = started(small_net())
     packed = mxops.export.to_packed(net, net, {"data": X.shape}, verbose=False)
     for model in (net, packed):
-        mxops.save(model, "net")
+        mxops.save(model, "net", force=True)
         module = mx.mod.Module.load("net", 0, label_names=None)
         module.bind([("data", X.shape)], for_training=False)
-        mxops.save(mxops.load("net"), "again")
+        mxops.save(mxops.load("net"), "again", force=True)
         imported = nn.SymbolBlock.imports("again-symbol.json", "data", "again-0000.params")
         for found in (module.predict(X), imported(X), mxops.load("again")(X)):
             assert_close(found, net(X))
@@ -158,6 +172,7 @@ def test_what_cannot_be_saved_is_named(tmp_path):
     deferred.initialize()
     for model, prefix, error, words in (
         (SCORES, "net", TypeError, r"HybridBlock or \(sym, params\)"),
+        ((SCORES, {}), "net", ValueError, "params lacks the parameter"),
         (deferred, "net", ValueError, "call it once first"),
         ((SCORES, PARAMS), "models/", ValueError, "is a folder"),
     ):
@@ -166,12 +181,22 @@ def test_what_cannot_be_saved_is_named(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_another_epochs_graph_is_not_replaced():
-    mxops.save((SCORES, PARAMS), "net", 9)
-    mxops.save((SCORES, PARAMS), "net", 10)
-    with pytest.raises(ValueError, match=r"net-0010\.params belongs to another graph"):
-        mxops.save(started(small_net()), "net")
-    assert_close(mxops.load("net")(X), LOGITS)
+def test_no_other_model_is_lost():
+    net = started(sequence(nn.Conv2D(4, 3), nn.BatchNorm(), nn.Activation("relu"), nn.Dense(3)))
+    low_bit = mxops.nn.convert(net, 2, 2, skip="last", verbose=False)
+    mxops.save(net, "net", 9)
+    mxops.save(net, "net", 10)
+    mxops.save(mxops.load("net"), "net", 11)
+    with pytest.raises(ValueError, match="another graph, which epoch 11 needs"):
+        mxops.save(low_bit, "net")
+    assert_close(mxops.load("net", 9)(X), net(X))
+
+    packed = mxops.export.to_packed(low_bit, low_bit, {"data": X.shape}, verbose=False)
+    for model, prefix in ((net, "best"), (low_bit, "best"), (packed, "small"), (packed, "small")):
+        mxops.save(model, prefix)
+    with pytest.raises(ValueError, match=r"can still be trained.*force=True"):
+        mxops.save(packed, "best")
+    assert_close(mxops.load("best")(X), low_bit(X), atol=0)
 
 
 @pytest.mark.parametrize("units", [1, 1000], ids=["in the symbol", "in the parameters"])

@@ -195,7 +195,7 @@ def test_errors_of_onnx_alone(model):
     dense = mx.sym.FullyConnected(A, B, no_bias=True, num_hidden=3)
     for graph, params, words in (
         (mx.sym.rint(mxops.tanh(A), name="odd"), {}, "node 'odd': mx.onnx cannot convert rint"),
-        (dense, {}, "'b' is neither among the parameters nor an input"),
+        (dense, {}, "lacks the parameter 'b'"),
         (dense, {"b": np.ones((3, 9), "float32")}, r"parameter 'b' has shape \(3, 9\)"),
     ):
         with pytest.raises(ValueError, match=words):

@@ -339,6 +339,28 @@ def test_a_failed_write_leaves_both_earlier_files(tmp_path, monkeypatch):
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
+@pytest.mark.parametrize(
+    "graph",
+    [
+        S.broadcast_mul(convolution(DATA).mean(axis=(0, 2, 3)), S.var("gain", shape=(4,))),
+        mxops.quantize_weight(DATA, 2) + mxops.quantize_weight(DATA, 2, per="filter"),
+        S.Convolution(
+            mxops.quantize_activation(
+                S.var("w", shape=(1, 4, 6, 6)).pad("constant", (0,) * 4 + (1,) * 4), 2
+            ),
+            DATA,
+            kernel=(6, 6),
+            num_filter=2,
+            no_bias=True,
+        ),
+    ],
+    ids=["a gain on axis 0", "unlike quantizers on one grid", "a padded constant"],
+)
+def test_what_only_looks_like_a_pattern(graph, tmp_path):
+    params = random_parameters(graph, data=SHAPE) or {"unused": mx.nd.ones(1)}
+    assert cli.main(command(tmp_path, graph, "--to=builtin", "--fold", params=params)) == 0
+
+
 def test_a_product_with_a_reciprocal_loads(model):
     class Swish(mxops.extend.Operator, op_type="exported_swish"):
         def formula(self, x):

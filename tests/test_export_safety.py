@@ -128,6 +128,18 @@ def test_sums_that_are_exactly_at_a_threshold(use_bias, between):
                 raise
 
 
+@pytest.mark.parametrize("has_fixed_batch", [False, True])
+def test_such_sums_are_found_in_a_small_layer_too(has_fixed_batch):
+    start = nn.HybridLambda(lambda F, x: x.reshape((1 if has_fixed_batch else 0, 8, 4, 4)))
+    layer = mxops.nn.QConv2D(4, 3, use_bias=False)
+    net = sequence(start, mxops.nn.Sign(), layer, mxops.nn.Sign(), nn.Dense(10))
+    mx.random.seed(0)
+    net.initialize(mx.init.Xavier())
+    net(mx.nd.zeros((1, 8, 4, 4)))
+    with pytest.raises(ValueError, match="exactly on a threshold"):
+        to_packed(net, net, {"data": (1, 8, 4, 4)})
+
+
 def test_nothing_to_pack_is_an_error():
     x, net = mx.nd.array(X), sequence(nn.Conv2D(16, 3), mxops.nn.QDense(4))
     net.initialize()
@@ -160,7 +172,9 @@ def test_a_diverged_model_is_refused_by_the_parameters_name(name, number, capsys
 
 
 def test_a_mask_may_be_infinite():
-    graph = S.softmax(S.broadcast_add(DATA, S.var("mask", shape=(6,))))
+    mask = S.var("mask", shape=(6,))
+    scores = S.FullyConnected(DATA, S.ones((6, 6)), mask, num_hidden=6, flatten=False)
+    graph = S.softmax(S.broadcast_add(scores, mask))
     params = {"mask": np.float32([0, 0, -np.inf, 0, 0, 0])}
     to_onnx(graph, params, SHAPES, "model.onnx")
     assert not run_onnx("model.onnx", data=X)[0][..., 2].any()

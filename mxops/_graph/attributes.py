@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from mxops._core import literals
 
@@ -15,18 +15,13 @@ WINDOW_DEFAULTS = {"stride": 1, "dilate": 1, "pad": 0, "adj": 0}
 """What an empty tuple stands for on each axis of a kernel."""
 
 
-class Field(NamedTuple):
-    kind: str
-    default: str | None
-
-
 def read_settings(op: str, attributes: Mapping[str, str]) -> dict[str, Any]:
     """Every attribute of the operator as a Python value, with MXNet's defaults filled in."""
     settings: dict[str, Any] = {}
-    for name, field in _fields(op).items():
-        text = attributes.get(name, field.default)
+    for name, (kind, default) in _fields(op).items():
+        text = attributes.get(name, default)
         try:
-            settings[name] = None if text is None else _read(field.kind, text.strip())
+            settings[name] = None if text is None else _read(kind, text.strip())
         except (TypeError, ValueError) as error:
             raise ValueError(f"cannot read {name}: {error}") from None
     for name, neutral in WINDOW_DEFAULTS.items():
@@ -36,14 +31,14 @@ def read_settings(op: str, attributes: Mapping[str, str]) -> dict[str, Any]:
 
 
 @functools.cache
-def _fields(op: str) -> dict[str, Field]:
-    """From MXNet's own descriptions, such as ``int or None, optional, default='-1'``."""
+def _fields(op: str) -> dict[str, tuple[str, str | None]]:
+    """Kinds and defaults, from descriptions like ``int or None, optional, default='-1'``."""
     arguments = get_operator_arguments(op)
     fields = {}
     for name, description in zip(arguments.names, arguments.types):
         match = re.fullmatch(r"(.*?), ?(?:required|optional, default='?(.*?)'?)", description)
         if match:
-            fields[name] = Field(match[1], match[2])
+            fields[name] = match[1], match[2]
     return fields
 
 

@@ -29,8 +29,6 @@ SUPPORTED = {
 
 def translate(graph: Graph, word_bits: int | None = None) -> None:
     """The graph has its parameters. Binarized weights become float32 arrays of -1 and +1."""
-    if word_bits not in (None, *WORD_BITS):
-        raise ValueError(f"word_bits must be 32 or 64, got {word_bits!r}")
     signs: dict[Value, Value] = {}
     unpacked: set[Value] = set()
     for node in graph:

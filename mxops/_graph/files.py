@@ -85,9 +85,11 @@ def read_parameters(path: Path) -> dict[str, Array]:
         return plain(loaded or {})
 
 
-def read_checkpoint(symbol_path: Path, parameters_path: Path, word_bits: int | None) -> Graph:
+def read_checkpoint(
+    symbol_path: Path, parameters_path: Path, word_bits: int | None = None
+) -> Graph:
     """With its parameters. BMXNet's operators are translated."""
-    (saved, graph), arrays = _read_graph(symbol_path), read_parameters(parameters_path)
+    (saved, graph), arrays = read_graph(symbol_path), read_parameters(parameters_path)
     try:
         for node in graph:
             if node.op == CUSTOM and not _is_registered(node):
@@ -102,7 +104,8 @@ def read_checkpoint(symbol_path: Path, parameters_path: Path, word_bits: int | N
                 symbol = mx.sym.load_json(json.dumps(saved, ensure_ascii=False))
     except (mx.MXNetError, ValueError) as error:
         raise ValueError(f"{symbol_path}: {cause_of(error)}") from None
-    graph = Graph.of(symbol)
+    header, graph = graph.header, Graph.of(symbol)
+    graph.header = {**header, **graph.header}
     give_parameters(graph, arrays)
     return graph
 
@@ -118,7 +121,7 @@ def _is_registered(node: Node) -> bool:
     return True
 
 
-def _read_graph(path: Path) -> tuple[Any, Graph]:
+def read_graph(path: Path) -> tuple[Any, Graph]:
     content = path.read_bytes()
     try:
         saved = json.loads(content)  # Given bytes, it finds the encoding and skips a BOM.

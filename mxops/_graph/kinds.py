@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from mxops._core import Array, Operator, Rearrangement, Reduction, Shape, literals
@@ -126,7 +127,7 @@ def _is_by_channel(operand: Value, data: Value) -> bool:
     if operand.constant is None or not data.shapes or operand.dtype != data.dtype:
         return False
     aligned = zip(reversed(range(len(data.shape))), reversed(operand.constant.shape))
-    fits = all(extent == 1 or (axis, extent) == (1, data.shape[1]) for axis, extent in aligned)
+    fits = all(extent == 1 or (axis == 1 and extent == data.shape[1]) for axis, extent in aligned)
     return fits and operand.constant.ndim <= len(data.shape)
 
 
@@ -155,7 +156,7 @@ class Concat:
             axis = node.settings["dim"]
         elif node.op == "_npi_concatenate":  # It is registered with the fields of Concat.
             axis = literals.parse(node.attributes.get("axis", "0"))
-        return cls(axis % (len(node.output.shape) or 1)) if isinstance(axis, int) else None
+        return cls(axis + len(node.output.shape) * (axis < 0)) if isinstance(axis, int) else None
 
 
 @dataclass(frozen=True)
@@ -263,6 +264,10 @@ def is_identity(node: Node) -> bool:
     if node.op == "Dropout":
         return not is_random(node)
     return node.op in IDENTITIES or isinstance(node.operator, (DebugProp, QuantizeGradientProp))
+
+
+def is_packed(nodes: Iterable[Node]) -> bool:
+    return any(node.operator and node.operator.for_inference_only for node in nodes)
 
 
 def is_max_pooling(node: Node) -> bool:

@@ -16,11 +16,7 @@ from mxops._graph.sizes import Axes
 import mxnet as mx
 import numpy as np
 
-
-class MissingParameterError(ValueError):
-    def __init__(self, name: str, looks_like_input: bool) -> None:
-        super().__init__(f"{name!r} is neither among the parameters nor an input")
-        self.name, self.looks_like_input = name, looks_like_input
+FLOAT16_FLAG, FLOAT32_FLAG = "2", "0"
 
 
 def model_of(
@@ -42,7 +38,9 @@ def model_of(
         has_batch_axis = UNKNOWN in value.shape
         is_label = name in labels or name.endswith("label") or (has_only_losses and has_batch_axis)
         if params is not None and not is_label and not is_supplied(graph, value):
-            raise MissingParameterError(name, has_batch_axis)
+            if has_batch_axis:
+                raise ValueError(f"the shape of input {name!r} is missing")
+            raise ValueError(f"the model lacks the parameter {name!r}, which is no input either")
     return graph
 
 
@@ -62,6 +60,24 @@ def require_known_operator(node: Node) -> None:
 def give_parameters(graph: Graph, arrays: Mapping[str, Array]) -> None:
     for name, value in graph.variables().items():
         value.constant = arrays.get(name)
+
+
+def widen_float16(graph: Graph) -> None:
+    """MXNet has no float16 layers on a CPU. An input may then be of either dtype."""
+    is_half = any(array.dtype == np.float16 for array in graph.parameters().values())
+    for node in graph:
+        value, stated = node.output, node.attributes.get("__dtype__")
+        if node.attributes.get("dtype") == "float16":
+            node.set(dtype="float32")
+        if stated == FLOAT16_FLAG:
+            node.set(__dtype__=FLOAT32_FLAG)
+        if value.constant is not None and value.constant.dtype == np.float16:
+            value.constant = value.constant.astype(np.float32)
+        elif value.is_variable and value.constant is None:
+            # Later inputs may be lengths or positions, which have to stay integers.
+            is_data = all(value in reader.inputs[:1] for reader in value.readers)
+            if stated == FLOAT16_FLAG or (is_half and is_data and stated is None):
+                value.hand_over(graph.add("Cast", f"{node.name}_single", value, dtype="float32"))
 
 
 def plain(params: Any) -> dict[str, Array]:

@@ -28,7 +28,7 @@ def share_quantizers(graph: Graph) -> None:
     first: dict[tuple[Value, str, Grid], Value] = {}
     for node in graph:
         value = node.output
-        if Quantize.of(node) and value.grid and not value.is_output:
+        if (kind := Quantize.of(node)) and kind.is_pointwise and value.grid and not value.is_output:
             earlier = first.setdefault((node.inputs[0], node.label, value.grid), value)
             if earlier is not value:
                 graph.replace(value, earlier)

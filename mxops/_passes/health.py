@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from mxops._graph import Graph, Value
 from mxops._graph.graph import upstream
-from mxops._graph.kinds import BATCH_NORM_WITH_RELU, BATCH_NORMS, Linear
+from mxops._graph.kinds import BATCH_NORM_WITH_RELU, BATCH_NORMS, Linear, Quantize
 from mxops._passes.fold import compute_constants
 from mxops.ops.fake_quantize import FakeQuantizeProp
 
@@ -12,18 +12,19 @@ import numpy as np
 
 
 def check_parameters(graph: Graph) -> None:
-    """An infinity may be meant elsewhere, as in a mask, but not in a layer."""
+    """An infinity may be meant elsewhere, as in a mask, but not in weights."""
     for name, array in graph.parameters().items():
         if array.dtype.kind == "f" and np.isnan(array).any():
             raise ValueError(f"parameter {name!r} holds NaN; has the training diverged?")
     compute_constants(graph)
     for node in graph:
         is_norm = node.op in (*BATCH_NORMS, BATCH_NORM_WITH_RELU)
-        has_step = isinstance(node.operator, FakeQuantizeProp)
-        if is_norm or has_step or Linear.of(node):
-            for source in upstream(v for v in node.inputs[1:] if v.constant is not None):
-                _require_above(-np.inf, source.output, f"node {node.name!r} an infinity or NaN")
-        if has_step:
+        # Not a bias, which may mask a class.
+        weights = node.inputs[1:2] if Linear.of(node) else ()
+        checked = node.inputs if is_norm or Quantize.of(node) else weights
+        for source in upstream(value for value in checked if value.constant is not None):
+            _require_above(-np.inf, source.output, f"node {node.name!r} an infinity or NaN")
+        if isinstance(node.operator, FakeQuantizeProp):
             _require_above(0, node.inputs[1], f"node {node.name!r} a step that is not positive")
         if is_norm:
             least = -node.settings["eps"]

@@ -40,7 +40,7 @@ def fold_padding(graph: Graph) -> None:
         reader = linear.data.producer if is_passed else node
         padding = reader.inputs[0].producer
         pad = Pad.of(padding)
-        if pad and pad.widths and pad.value == 0:
+        if pad and pad.widths and pad.value == 0 and linear.data.constant is None:
             reader.rewire([*padding.inputs, *reader.inputs[1:]])
             node.set(pad=tuple(map(sum, zip(node.settings["pad"], pad.widths))))
             if is_passed:

@@ -8,6 +8,7 @@ as it will in use. Last it runs whole, and may be only as far off as the origina
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Collection, Iterator, Mapping
 
 from mxops._core import Array
@@ -95,8 +96,8 @@ def _sized_by_readers(model: Graph) -> set[Value]:
 
 
 def _references(model: Graph, values: Collection[Value], is_half: bool) -> Iterator[Reference]:
-    def on(shapes: Shapes, signed: bool = True, scale: float = 1) -> Reference:
-        return Reference(model, list(values), random_inputs(model, shapes, signed, scale))
+    def on(shapes: Shapes, signed: bool = True, scale: float = 1, seed: int = 0) -> Reference:
+        return Reference(model, list(values), random_inputs(model, shapes, signed, scale, seed))
 
     trials = TrialShapes(model)
     start = trials.first()
@@ -107,13 +108,14 @@ def _references(model: Graph, values: Collection[Value], is_half: bool) -> Itera
     # Or behind steps that were learned on pixels up to 255. Those could overflow float16.
     if first.has_idle_quantizer() and not is_half:
         yield on(start, signed=not first.after_overflow, scale=PIXEL_SCALE)
+    for seed, shapes in enumerate(trials.enlarged(start), 1):
+        # Some operators check their inputs' shapes only when they run.
+        with contextlib.suppress(mx.MXNetError):
+            yield on(shapes, signed=not first.after_overflow, seed=seed)
     for shapes in trials.others(start):
-        try:
-            other = on(shapes, signed=not first.after_overflow)
-        except mx.MXNetError:
-            continue  # Some operators check their inputs' shapes only when they run.
-        yield other
-        return
+        with contextlib.suppress(mx.MXNetError):
+            yield on(shapes, signed=not first.after_overflow)
+            return
 
 
 def _jumps(model: Graph, shared: Mapping[Value, Value]) -> set[Value]:

@@ -9,6 +9,7 @@ from itertools import islice
 from mxops._core import UNKNOWN, Array, Shape
 from mxops._graph import Graph, sizes
 from mxops._graph.graph import upstream
+from mxops._graph.kinds import can_jump
 
 import numpy as np
 
@@ -29,6 +30,7 @@ POSITIONS = {
 INTEGER_RANGE = 100
 MAX_ELEMENTS = 2**25
 """The verifier holds every node's output, several times over."""
+ENOUGH_AT_A_JUMP, CHEAP_ELEMENTS, MOST_REPEATS = 2**11, 2**22, 16
 
 
 class TrialShapes:
@@ -49,6 +51,16 @@ class TrialShapes:
                 shapes = smaller
         return shapes
 
+    def enlarged(self, first: sizes.Shapes) -> list[sizes.Shapes]:
+        """A batch, or else several, in which even a small layer shows its ties at thresholds."""
+        jumps = (n.output for n in self._model if can_jump(n) and n.output.constant is None)
+        fewest = min((math.prod(v.shapes[0]) for v in jumps if v.shapes), default=math.inf)
+        times = int(min(ENOUGH_AT_A_JUMP / fewest, CHEAP_ELEMENTS / (self._elements(first) or 1)))
+        larger = sizes.resized(first, dict.fromkeys(self._alike, (0,)), lambda n, _: n * times)
+        if times > 2 and larger != first and self._elements(larger):
+            return [larger]
+        return [first] * min(times - 2, MOST_REPEATS)
+
     def others(self, first: sizes.Shapes) -> Iterator[sizes.Shapes]:
         """Those that differ on the most axes come first."""
         for batched in (self._alike, self._free, []):
@@ -65,10 +77,10 @@ class TrialShapes:
 
 
 def random_inputs(
-    model: Graph, shapes: Mapping[str, Shape], signed: bool, scale: float = 1
+    model: Graph, shapes: Mapping[str, Shape], signed: bool, scale: float = 1, seed: int = 0
 ) -> dict[str, Array]:
     """`scale` is for floats that are no positions."""
-    random = np.random.default_rng(0)
+    random = np.random.default_rng(seed)
     variables, positions = model.variables(), _position_inputs(model)
     arrays = {}
     values: Array

@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 
 from mxops._core import Array
 from mxops._graph import Graph, Node, Value
+from mxops._graph.graph import upstream
 from mxops._graph.kinds import SELECTIONS, can_jump, is_random
 from mxops._verify.reference import NUDGE, Reference, size_of, thresholded, typical
 
@@ -18,9 +19,8 @@ import numpy as np
 NUDGES = (1, -1, 2, -2, 4, -4, 8, -8)
 """One flip can go unnoticed, or spread through the net. So one trial says little."""
 MARGIN = 2
-FEW = 4
-"""So many values may lie on a threshold by chance."""
-WIDER = 100
+WIDER, CROWDED_SHARE = 100, 0.25
+"""By chance, a band around the thresholds holds a hundredth of what such a wider one does."""
 
 
 def steady_values(model: Graph, shared: Mapping[Value, Value]) -> list[Value]:
@@ -58,26 +58,34 @@ def check_whole(
     }
     if not (unexplained := [value for value in values if excess[value] > 0]):
         return
-    slacks = _slacks(reference, shared)
-    crowded = [node for node in slacks if _is_crowded(reference, node, NUDGE * tolerance)]
+    slacks, share = _slacks(reference, shared), NUDGE * tolerance
+    crowds = {
+        (node, source): _crowd(reference, node, source, share)
+        for node in slacks
+        for source in thresholded(node)
+        if reference.arrays[source].dtype.kind == "f"
+    }
     for factor in NUDGES:
-        shares = {node: NUDGE * tolerance * factor * (node not in crowded) for node in slacks}
-        signed = {node: slack * np.sign(factor) for node, slack in slacks.items()}
-        nudged = _nudged(reference, unexplained, shares, signed)
+        shifts = {
+            (node, source): factor * share * size_of(reference.arrays[source]) * ~crowd
+            + np.sign(factor) * slacks[node]
+            for (node, source), crowd in crowds.items()
+        }
+        nudged = _nudged(reference.model, unexplained, shifts)
         moved = dict(zip(unexplained, reference.run(nudged, nudged.outputs)))
         unexplained = [v for v in unexplained if excess[v] > MARGIN * distance(v, moved[v])]
         if not unexplained:
             return
     value = unexplained[0]
-    share = distance(value, found[value]) / (typical(reference.arrays[value]) or 1)
+    error = distance(value, found[value]) / (typical(reference.arrays[value]) or 1)
     cause = "more than flips at thresholds explain"
-    if crowded:
+    if crowded := [node for (node, _), crowd in crowds.items() if crowd.any()]:
         cause = (
             f"since many inputs of node {crowded[0].name!r} ({crowded[0].label}) lie exactly on a "
             "threshold, where float rounding picks their side. Give the layer before it a bias or "
             "a BatchNorm, and train that"
         )
-    raise ValueError(f"as a whole, the export is {share:.1%} off at node {value.name!r}, {cause}")
+    raise ValueError(f"as a whole, the export is {error:.1%} off at node {value.name!r}, {cause}")
 
 
 def _slacks(reference: Reference, shared: Mapping[Value, Value]) -> dict[Node, float]:
@@ -93,37 +101,26 @@ def _slacks(reference: Reference, shared: Mapping[Value, Value]) -> dict[Node, f
     return found
 
 
-def _is_crowded(reference: Reference, node: Node, share: float) -> bool:
-    """By chance alone, a band around the thresholds holds values in proportion to its width."""
-    for source in thresholded(node):
-        shift = share * size_of(reference.arrays[source])
-        near, wide = (
-            np.nan_to_num(
-                np.abs(np.subtract(*reference.around(node.output, source, shift * width)))
-            )
-            for width in (1, WIDER)
-        )
-        if np.count_nonzero(near) > FEW and near.sum() > wide.sum() / FEW:
-            return True
-    return False
+def _crowd(reference: Reference, node: Node, source: Value, share: float) -> Array:
+    """Which elements of the node's input lie on a threshold, if that is more than chance."""
+    shift = share * size_of(reference.arrays[source])
+    sides = (reference.around(node.output, source, shift * width) for width in (1, WIDER))
+    near, wide = (np.nan_to_num(np.abs(high - low)) for low, high in sides)
+    if np.count_nonzero(near) < 2 or near.sum() < CROWDED_SHARE * wide.sum():
+        return np.zeros((), bool)
+    return near > 0 if near.shape == shift.shape else np.ones((), bool)
 
 
 def _nudged(
-    reference: Reference,
-    outputs: Sequence[Value],
-    shares: Mapping[Node, float],
-    slacks: Mapping[Node, float],
+    model: Graph, outputs: Sequence[Value], shifts: Mapping[tuple[Node, Value], Array]
 ) -> Graph:
-    graph = reference.model.copy(outputs)
-    for twin in graph:
-        origin = twin.output.origin
-        if origin and (node := origin.value.producer) in shares:
-            inputs = list(twin.inputs)
-            for source in thresholded(node):
-                array, place = reference.arrays[source], node.inputs.index(source)
-                if array.dtype.kind == "f":
-                    shift = np.nan_to_num(shares[node] * size_of(array) + slacks[node])
-                    term = graph.add_parameter("nudge", shift.astype(array.dtype))
-                    inputs[place] = graph.add("elemwise_add", "nudged", inputs[place], term)
-            twin.rewire(inputs)
+    graph = model.copy(outputs)
+    for twin, node in zip(graph, upstream(outputs)):
+        inputs = list(twin.inputs)
+        for place, source in enumerate(node.inputs):
+            if (node, source) in shifts:
+                shift = np.nan_to_num(shifts[node, source]).astype(source.dtype)
+                term = graph.add_parameter("nudge", shift)
+                inputs[place] = graph.add("elemwise_add", "nudged", inputs[place], term)
+        twin.rewire(inputs)
     return graph

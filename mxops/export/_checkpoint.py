@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from mxops._core import Shape
 from mxops._graph.files import checkpoint_paths, read_checkpoint, saved_in_numpy_mode
-from mxops._graph.model import MissingParameterError, model_of
+from mxops._graph.model import model_of
 from mxops._graph.sizes import Axes
 from mxops._graph.writing import write_together
 from mxops.export._steps import FOLDING_TARGETS, TARGETS, costs_of, files_of, run_target
@@ -32,12 +32,7 @@ def export_checkpoint(
     sources, target = checkpoint_paths(prefix, epoch), (FOLDING_TARGETS if fold else TARGETS)[to]
     with mx.np_shape(saved_in_numpy_mode(sources[1])):
         stored = read_checkpoint(*sources, word_bits)
-        try:
-            model = model_of(stored.symbol(), stored.parameters(), input_shapes, None, dynamic_axes)
-        except MissingParameterError as error:
-            if error.looks_like_input:
-                raise ValueError(f"the shape of input {error.name!r} is missing") from None
-            raise ValueError(f"{sources[1]} lacks the parameter {error.name!r}") from None
+        model = model_of(stored.symbol(), stored.parameters(), input_shapes, None, dynamic_axes)
         export, report = run_target(target, model, verified)
         contents = files_of(export, out, force, sources)
         report += costs_of(target, model, export)

@@ -57,10 +57,11 @@ def _plan_layer(graph: Graph, plan: IntegerPlan, layer: Layer) -> None:
     linear, node = layer.linear, layer.output.producer
     weights = IntegerWeights.of(linear.weight, layer.gain)
     grid = plan.quantizers.get(source_of_levels(linear.data))
+    chain = _chain_to_quantizer(plan, layer.output)
     if grid and weights.codes.dtype == np.int8 and not linear.is_transposed:
         if linear.is_dense:
             plan.kernels.add(node)
-        elif layer.bias is not None and (chain := _chain_to_quantizer(plan, layer.output)):
+        elif layer.bias is not None and np.isfinite(layer.bias).all() and chain:
             refined = weights.refined_for(layer.bias / grid.spacing)
             slack = float(np.abs(refined.scale * (layer.bias != 0)).max() * grid.spacing / 2)
             if slack <= BIAS_PRECISION * plan.quantizers[chain[-1].producer].spacing:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from mxops._graph import Graph
+from mxops._graph.kinds import is_packed
 from mxops._passes import COMMON, after
 from mxops._passes.guard import guard_fusions
 from mxops._targets.packed.nodes import write_nodes
@@ -14,7 +15,7 @@ def export_packed(model: Graph) -> Export:
     graph = after(COMMON, model)
     plan = plan_nodes(graph)
     write_nodes(graph, plan)
-    if not any(node.operator and node.operator.for_inference_only for node in graph):
+    if not is_packed(graph):
         raise ValueError(
             "there is nothing to pack: no layer has weights from a quantizer of mxops, of up to 8 "
             "bits. Pass the net that mxops.nn.quantize or convert returns, not the float one, nor "
