@@ -4,13 +4,16 @@ VENV ?= .venv
 MXNET ?= cpu
 BIN := $(VENV)/bin
 
-COMPILED := setup.py pyproject.toml $(addprefix mxops/_runtime/,bridge.pyx compiler_flags.py) $(wildcard cpp/*/*)
+# Python byte-compiles only what gets imported, and keeps that for the next process.
+INSTALL := $(BIN)/pip install --quiet --no-compile
+unexport PYTHONDONTWRITEBYTECODE
+
 CPP := $(wildcard cpp/*/* tests/*.cpp benchmarks/*.cpp)
 # Two single-threaded processes get through the tests sooner than one with two threads.
 PYTEST = OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 SET_UP_CU112 = $(MAKE) VENV=.venv-cu112 MXNET=cu112 .venv-cu112/with-cuda
 
-.PHONY: demo test lint bench test-sanitizers test-exhaustive test-old-cpu test-cu112 clean
+.PHONY: demo test lint bench test-sanitizers test-exhaustive test-old-cpu test-cu112 clean compiled
 
 demo: $(VENV)/with-examples
 	$(BIN)/python examples/super_resolution.py
@@ -19,11 +22,12 @@ demo: $(VENV)/with-examples
 test: $(VENV)/with-test
 	$(PYTEST)
 
-lint: $(VENV)/with-test $(VENV)/with-lint
+lint: $(VENV)/has-lint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	PATH="$(BIN):$$PATH" cython-lint --max-line-length 100 mxops/_runtime/bridge.pyx
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 	$(BIN)/clang-format --dry-run --Werror $(CPP)
 	$(BIN)/python tools/tidy.py $(filter %.cpp,$(CPP))
 
@@ -37,7 +41,7 @@ bench:
 endif
 
 test-sanitizers: $(VENV)/with-test
-	$(BIN)/pytest -m sanitizers
+	$(PYTEST) -m sanitizers tests/test_sanitizers.py
 
 test-exhaustive: $(VENV)/with-test
 	$(BIN)/pytest -m exhaustive -s
@@ -58,13 +62,33 @@ $(BIN)/python:
 	@$(PYTHON) -c 'import sys; (3, 9) <= sys.version_info < (3, 13) or sys.exit("mxops needs Python 3.9 to 3.12: try make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/installed: $(COMPILED) | $(BIN)/python
-	@echo "Compiling mxops. This takes a few minutes."
-	$(BIN)/pip install --quiet --editable '.[$(MXNET)]'
+# mxops, up to date, with an extra. Its packages arrive while mxops compiles.
+$(VENV)/with-%: $(VENV)/has-build FORCE
+	@$(MAKE) --silent --jobs 2 compiled $(VENV)/has-$*
+	@$(MAKE) --silent --old-file compiled $(VENV)/installed
+
+FORCE:
+
+# setup.py knows what is out of date.
+compiled: $(VENV)/has-build
+	$(BIN)/python setup.py --quiet build_ext --inplace
+
+# In an environment of pip's own, MXNet's headers would have another path, and compile again.
+$(VENV)/installed: pyproject.toml | compiled
+	$(INSTALL) --no-build-isolation --no-deps --editable .
 	touch $@
 
-# pip would compile again if it were given the project, so it is given the extra's requirements.
-$(VENV)/with-%: $(VENV)/installed
-	$(BIN)/python tools/requirements.py $* > $@.txt
-	$(BIN)/pip install --quiet --requirement $@.txt
+# A has- file marks a set of packages as installed.
+$(VENV)/has-build: pyproject.toml | $(BIN)/python
+	$(INSTALL) 'tomli; python_version < "3.11"'
+	$(BIN)/python tools/requirements.py --build $(MXNET) > $@.txt
+	$(INSTALL) --requirement $@.txt
 	touch $@
+
+$(VENV)/has-%: $(VENV)/has-build
+	$(BIN)/python tools/requirements.py $* > $@.txt
+	$(INSTALL) --requirement $@.txt
+	touch $@
+
+# mypy reads the packages that the tests use.
+$(VENV)/has-lint: $(VENV)/has-test

@@ -7,10 +7,16 @@ import importlib.util
 import os
 import platform
 import runpy
-from concurrent.futures import ThreadPoolExecutor
+import shlex
+import subprocess
+import sys
+from collections.abc import Iterable
+from importlib.metadata import version
 from pathlib import Path
+from typing import Any, cast
 
-from Cython.Build import cythonize
+import ninja
+from ninja.ninja_syntax import Writer, escape
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
@@ -30,6 +36,8 @@ HOST_ABI_FLAGS = [
 ]
 LIBRARIES = "mxops._runtime.lib"
 PATCH = "cpp/host/patch.cpp"
+# pip's own folder is new each time, and would keep no object for the next build.
+OBJECTS = Path("build", "objects")
 
 
 def mxnet_folder() -> Path:
@@ -68,13 +76,11 @@ def kernel_sources(instruction_set: str) -> list[str]:
 def extension(name: str, sources: list[str], flags: list[str], *, host: bool) -> Extension:
     """With `host`, it names libmxnet.so as a dependency, which the imported MXNet then meets."""
     mxnet = mxnet_folder()
+    headers = ["-isystem", str(mxnet / "include")] if host else []
     return Extension(
         name,
         sources,
-        language="c++",
-        include_dirs=["cpp"],
-        depends=files("host/*.h" if host else "[kps]*/*.h") + files("kernels/call.h"),
-        extra_compile_args=[*COMMON_FLAGS, *flags, "-isystem", str(mxnet / "include")],
+        extra_compile_args=["-Icpp", *COMMON_FLAGS, *flags, *headers],
         extra_link_args=["-fopenmp", *([f"-L{mxnet}", "-lmxnet"] if host else [])],
     )
 
@@ -90,27 +96,71 @@ def extensions() -> list[Extension]:
     ]
     bridge = extension("mxops._runtime.bridge", sources, [], host=True)
     patch = extension(f"{LIBRARIES}.patch", [PATCH], HOST_ABI_FLAGS, host=True)
-    return [*kernels, *cythonize([bridge], build_dir="build"), *([patch] if ON_X86 else [])]
+    return [*kernels, bridge, *([patch] if ON_X86 else [])]
 
 
-class BuildSideBySide(build_ext):
-    """The kernel libraries share their sources, so each needs its own folder of objects."""
+def words(arguments: Iterable[str]) -> str:
+    return str(escape(shlex.join(arguments)))
 
-    build_temp: str
+
+class BuildWithNinja(build_ext):
+    """Ninja repeats a step when its command changes, or a file that it has read."""
 
     def build_extensions(self) -> None:
-        compile_sources = self.compiler.compile
+        OBJECTS.mkdir(parents=True, exist_ok=True)
+        steps = OBJECTS / "build.ninja"
+        with steps.open("w") as output:
+            writer = Writer(cast(Any, output))  # Its stub wants a string.
+            self.write_rules(writer)
+            libraries = [self.write_steps(writer, each) for each in self.extensions]
+        command = [str(Path(ninja.BIN_DIR, "ninja")), "-f", str(steps)]
+        if self.force:
+            subprocess.run([*command, "-t", "clean"], check=True)
+        jobs = self.parallel or len(os.sched_getaffinity(0))
+        # An environment's Python has several names, and the one in use must not change a command.
+        variables = {**os.environ, "PYTHON": sys.executable}
+        if subprocess.run([*command, f"-j{jobs}"], env=variables, check=False).returncode:
+            raise SystemExit("mxops could not be compiled. The compiler's messages are above.")
+        for each, library in zip(self.extensions, libraries):
+            target = Path(self.get_ext_fullpath(each.name))
+            target.parent.mkdir(parents=True, exist_ok=True)
+            self.copy_file(library, str(target))
 
-        def compile_in_parallel(sources: list[str], **options: object) -> list[str]:
-            with ThreadPoolExecutor(os.cpu_count()) as pool:
-                objects = pool.map(lambda source: compile_sources([source], **options), sources)
-                return [path for (path,) in objects]
+    def write_rules(self, writer: Writer) -> None:
+        """A command ends in its tool's version, as a comment, so that an upgrade changes it."""
+        compiler, linker = self.compiler.compiler_so_cxx, self.compiler.linker_so_cxx
+        release = subprocess.check_output([*compiler, "--version"], text=True).partition("\n")[0]
+        writer.variable("builddir", str(OBJECTS))
+        writer.rule(
+            "cython",
+            f'"$$PYTHON" -m cython --cplus $in -o $out # {version("cython")}',
+            "Translating $in",
+        )
+        writer.rule(
+            "compile",
+            f"{words(compiler)} $flags -MD -MF $out.d -c $in -o $out # {escape(release)}",
+            "Compiling $out",
+            depfile="$out.d",
+            deps="gcc",
+        )
+        writer.rule("link", f"{words(linker)} $in $flags -o $out", "Linking $out")
 
-        self.compiler.compile = compile_in_parallel
-        root = self.build_temp
-        for each in self.extensions:
-            self.build_temp = str(Path(root, each.name))
-            self.build_extension(each)
+    def write_steps(self, writer: Writer, library: Extension) -> str:
+        """The kernel libraries share their sources, so each has its own folder of objects."""
+        folder = OBJECTS / library.name.rpartition(".")[2]
+        objects = []
+        for source in library.sources:
+            flags = library.extra_compile_args
+            stem = folder / Path(source).with_suffix("")
+            if source.endswith(".pyx"):
+                flags = [*flags, *(f"-I{headers}" for headers in self.include_dirs)]
+                writer.build([f"{stem}.cpp"], "cython", [source])
+                source = f"{stem}.cpp"
+            writer.build([f"{stem}.o"], "compile", [source], variables={"flags": words(flags)})
+            objects.append(f"{stem}.o")
+        target = f"{folder}.so"
+        writer.build([target], "link", objects, variables={"flags": words(library.extra_link_args)})
+        return target
 
     def copy_extensions_to_source(self) -> None:
         Path(*LIBRARIES.split(".")).mkdir(exist_ok=True)
@@ -119,4 +169,4 @@ class BuildSideBySide(build_ext):
 
 if __name__ == "__main__":
     refuse_hopeless_systems()
-    setup(ext_modules=extensions(), cmdclass={"build_ext": BuildSideBySide})
+    setup(ext_modules=extensions(), cmdclass={"build_ext": BuildWithNinja})
