@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import runpy
 import subprocess
 import sys
@@ -11,6 +12,29 @@ from pathlib import Path
 
 SETUP = runpy.run_path("setup.py")
 COMPILER = os.environ.get("CXX", "c++")
+TIDY = [str(Path(sys.executable).with_name("clang-tidy")), "--quiet"]
+
+# The analyser never gets to the end of a kernel's paths, and starts anew for each dtype. It takes
+# new branches first, so further steps mostly go round the same loops.
+ANALYSER_STEPS = ["-Xclang", "-analyzer-config", "-Xclang", "max-nodes=30000"]
+# The paths that it follows are the same in each instruction set.
+WITHOUT_ANALYSER = "--checks=-clang-analyzer-*"
+# Between them, these instantiate the templates of cpp/simd for every dtype.
+REPRESENTATIVES = ("cpp/kernels/elementwise.cpp", "cpp/kernels/sum_terms.cpp")
+
+
+def conditional_files(path: Path) -> set[Path]:
+    """Those that have an #if, of this file and all that it includes."""
+    text = path.read_text()
+    found = {path} if re.search(r"^\s*#\s*if", text, re.MULTILINE) else set()
+    headers = re.findall(r'^#include "(.*)"', text, re.MULTILINE)
+    return found.union(*(conditional_files(Path("cpp", header)) for header in headers))
+
+
+def adds_branches(source: str) -> bool:
+    """Whether it stands for the others in the later instruction sets, or has an #if beyond them."""
+    covered = set().union(*(conditional_files(Path(each)) for each in REPRESENTATIVES))
+    return source in REPRESENTATIVES or not conditional_files(Path(source)) <= covered
 
 
 def commands(source: str) -> list[list[str]]:
@@ -20,16 +44,15 @@ def commands(source: str) -> list[list[str]]:
         flags += SETUP["HOST_ABI_FLAGS"]
     sets = SETUP["INSTRUCTION_SETS"].items()
     variants = [each for name, each in sets if source in SETUP["kernel_sources"](name)] or [[]]
-    tidy = [str(Path(sys.executable).with_name("clang-tidy")), "--quiet", source]
-    # The analyser is slow, and the paths that it follows are the same in each instruction set.
-    quick = ["--checks=-clang-analyzer-*"]
+    for_tidy = ["--", *flags, "-Itools/include"]
     return [
-        command
-        for variant in variants
-        for command in (
-            [COMPILER, *flags, *variant, "-fsyntax-only", source],
-            [*tidy, *(quick if variant else []), "--", *flags, *variant, "-Itools/include"],
-        )
+        [*TIDY, source, *for_tidy, *ANALYSER_STEPS],
+        *(
+            [*TIDY, WITHOUT_ANALYSER, source, *for_tidy, *variant]
+            for variant in variants[1:]
+            if adds_branches(source)
+        ),
+        *([COMPILER, *flags, *variant, "-fsyntax-only", source] for variant in variants),
     ]
 
 
