@@ -8,6 +8,7 @@
 #include <cstring>
 #include <deque>
 #include <iostream>
+#include <map>
 #include <random>
 #include <string>
 #include <vector>
@@ -27,12 +28,13 @@ std::vector<int64_t> read_list() {
   return values;
 }
 
+// The start of a stream, which is kept, because drawing takes longer than most kernels.
 Bytes noise(int64_t size, unsigned seed) {
-  std::minstd_rand random(seed + 1);
-  Bytes bytes(size);
+  static std::map<unsigned, std::pair<std::minstd_rand, Bytes>> streams;
+  auto& [random, drawn] = streams.try_emplace(seed, seed + 1, Bytes{}).first->second;
   // Without the exponent's top bit no float is NaN, whose bits depend on the order of operands.
-  for (unsigned char& byte : bytes) byte = random() >> 8 & 0xbf;
-  return bytes;
+  while (static_cast<int64_t>(drawn.size()) < size) drawn.push_back(random() >> 8 & 0xbf);
+  return {drawn.begin(), drawn.begin() + size};
 }
 
 // A copy of some bytes that touches an unreadable page, either at its start or at its end.

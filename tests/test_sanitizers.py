@@ -111,6 +111,7 @@ def test_kernels_stay_in_bounds(instruction_set, tmp_path, monkeypatch):
     lines = [line for each in by_folder.values() for line in each(instruction_set)]
     compiles_formulas = instruction_set in backends.general_sets()
     lines += users_lines(instruction_set) if compiles_formulas else []
+    lines = list(dict.fromkeys(lines))
     further_sources = users_sources(tmp_path) if compiles_formulas else []
     result = subprocess.run(
         [build(setup, instruction_set, further_sources, tmp_path)],
