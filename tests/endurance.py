@@ -1,12 +1,13 @@
-"""Scenarios that tend to hang or crash a process. Each runs in one of its own."""
+"""Scenarios that tend to hang or crash a process. Those that are named run in turn."""
 
 import ctypes
+import gc
 import hashlib
 import importlib
+import itertools
 import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import mxops
 
@@ -19,6 +20,8 @@ from samples import TABLES, Sample
 from user_operators import double
 
 LARGE = np.random.default_rng(0).normal(size=(64, 4096)).astype("float32")
+GENERATION = 512  # As in cpp/host/memo.h.
+SMALLEST_BLOCK = 32  # Of malloc, in bytes.
 
 
 def every_operator(seed=0):
@@ -114,33 +117,56 @@ def beside_a_users_operators():
     every_operator()
 
 
-def resident_megabytes():
+class MallocInfo(ctypes.Structure):
+    _fields_ = (
+        ("before", ctypes.c_size_t * 4),
+        ("hblkhd", ctypes.c_size_t),
+        ("between", ctypes.c_size_t * 2),
+        ("uordblks", ctypes.c_size_t),
+        ("after", ctypes.c_size_t * 2),
+    )
+
+
+def allocated_bytes():
+    """With PYTHONMALLOC=malloc, Python's objects are among them."""
     mx.nd.waitall()
-    # The allocator hoards free pages for each thread of MXNet's pool, which grows under load.
-    ctypes.CDLL(None).malloc_trim(0)
-    pages = int(Path("/proc/self/statm").read_text().split()[1])
-    return pages * os.sysconf("SC_PAGE_SIZE") / 1e6
+    gc.collect()
+    sys._clear_type_cache()
+    mallinfo2 = ctypes.CDLL(None).mallinfo2
+    mallinfo2.restype = MallocInfo
+    info = mallinfo2()
+    return info.uordblks + info.hblkhd
+
+
+def a_generation_of_calls(buffer, first):
+    """Each valid call adds an entry to each of the bridge's caches, so they end as they began."""
+    reductions = list(itertools.product(range(-3, 3), (False, True), (False, True)))
+    for call in range(first, first + GENERATION):
+        x = buffer[: (1 + call % 251) * (1 + call % 241)].reshape((1, 1 + call % 251, -1))
+        if call - first < len(reductions):
+            axis, keepdims, broadcast = reductions[call - first]
+            x.attach_grad()
+            with mx.autograd.record():
+                y = mxops.amax(x, axis, keepdims=keepdims, broadcast=broadcast)
+            y.backward()
+            with pytest.raises(ValueError, match="factor"):
+                mxops.upsample(x, -call)
+        else:
+            mxops.clip(x, None, call).wait_to_read()
 
 
 def flat_memory():
     buffer = mx.nd.ones(2**16)
     # A burst makes MXNet start its threads for Python operators before the count begins.
     mx.nd.add_n(*(mxops.clip(buffer) for _ in range(8))).wait_to_read()
-    for call in range(-5000, 100_000):
-        if call == 0:
-            before = resident_megabytes()
-        x = buffer[: (1 + call % 251) * (1 + call % 241)].reshape((1, 1 + call % 251, -1))
-        if call % 100 == 0:
-            x.attach_grad()
-            with mx.autograd.record():
-                y = mxops.amax(x, call % 3)
-            y.backward()
-        elif call % 100 == 1:
-            with pytest.raises(ValueError, match="factor"):
-                mxops.upsample(x, -abs(call))
-        else:
-            mxops.clip(x, None, call).wait_to_read()
-    assert resident_megabytes() - before < 10, resident_megabytes() - before
+    readings = []
+    for generation in range(5):
+        # Bounds of five digits make keys of one length.
+        a_generation_of_calls(buffer, 10_000 + generation * GENERATION)
+        readings.append(allocated_bytes())
+    # Two generations fill the caches. A leak shows in each after them, a new thread in only one.
+    per_call = np.diff(readings[1:]) / GENERATION
+    assert np.median(per_call) < SMALLEST_BLOCK / 2, f"bytes kept per call: {per_call}"
 
 
 def digest():
@@ -155,4 +181,5 @@ def digest():
 
 
 if __name__ == "__main__":
-    globals()[sys.argv[1]]()
+    for name in sys.argv[1:]:
+        globals()[name]()
