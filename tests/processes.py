@@ -14,7 +14,8 @@ ONEDNN_CACHE = "DNNL_PRIMITIVE_CACHE_CAPACITY"
 def environment(**variables):
     search = os.pathsep.join(map(str, (TESTS, ROOT / "examples")))
     inherited = {name: value for name, value in os.environ.items() if name != ONEDNN_CACHE}
-    return {**inherited, "PYTHONPATH": search, **variables}
+    # Threads that spin while they wait would take the cores from other tests.
+    return {**inherited, "PYTHONPATH": search, "OMP_WAIT_POLICY": "passive", **variables}
 
 
 def run(*arguments, timeout=240, cwd=None, **variables):

@@ -63,7 +63,7 @@ def test_many_threads_give_the_same_bits():
         for case in packed.LARGE:
             assert_right(run(case, inputs := case.inputs()), case, inputs)
     """
-    run_code(code, OMP_NUM_THREADS="3", OMP_WAIT_POLICY="passive")
+    run_code(code, OMP_NUM_THREADS="3")
 
 
 @pytest.mark.parametrize("weights", [(8, "odd"), (8, "signed"), (5, "odd"), (4, "odd"), SIGN])
