@@ -1,3 +1,4 @@
+import gc
 import os
 
 import mxops.compat  # noqa: F401
@@ -7,7 +8,7 @@ import hypothesis
 import mxnet as mx
 import pytest
 
-from processes import ONEDNN_CACHE
+from processes import ONEDNN_CACHE, ROOT
 
 # With it, one test's BatchNorm can crash another's (docs/limits.md). New processes get it back.
 os.environ[ONEDNN_CACHE] = "0"
@@ -17,6 +18,13 @@ hypothesis.settings.load_profile("seeded")
 
 GPUS = backends.usable_gpus()
 ON_GPU = ["gpu"] if GPUS else []
+
+
+def pytest_collection_modifyitems(items):
+    """A slow test at the end would keep one worker busy after the others have finished."""
+    items.sort(key=lambda item: item.get_closest_marker("slow") is None)
+    # Or the collector would walk through these thousands of tests again and again.
+    gc.freeze()
 
 
 def running_on(name):
@@ -45,9 +53,10 @@ def device(request):
 
 
 @pytest.fixture(autouse=True, scope="session")
-def own_cache_of_kernels(tmp_path_factory):
+def own_cache_of_kernels():
+    """All workers and runs share it. An entry's name is a hash of all that it was built from."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("XDG_CACHE_HOME", str(ROOT / "build" / "cache"))
         yield
 
 

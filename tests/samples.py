@@ -3,12 +3,14 @@
 import warnings
 from dataclasses import dataclass
 
+from mxops._runtime import backend as backends
+
 import numpy as np
 import pytest
 
 from cases import TABLES
 from cases.table import Case, Table, epsilon, storage_error
-from modes import NAMES, inline
+from modes import NAMES, function, inline
 
 
 def each(entries):
@@ -133,3 +135,15 @@ class Sample:
         self.check_output(output)
         # MXNet's own backward passes add up in the array's dtype.
         self.check_gradients(gradients, sums_are_narrow=run is inline)
+
+    def check_on(self, instruction_sets):
+        """The reference is slow, so bytes that have passed once are not compared with it again."""
+        passed = set()
+        for name in instruction_sets:
+            with backends.using(name):
+                output, gradients = function(self)
+            found = tuple((x.dtype, x.shape, x.tobytes()) for x in (output, *gradients))
+            if found not in passed:
+                self.check_output(output)
+                self.check_gradients(gradients)
+                passed.add(found)

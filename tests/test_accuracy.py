@@ -84,8 +84,6 @@ BEYOND_THE_CACHE = {
 }
 
 
-@pytest.mark.parametrize("name", backends.general_sets())
 @pytest.mark.parametrize("table", [t for t in TABLES if t.name in BEYOND_THE_CACHE], ids=repr)
-def test_streamed_outputs(table, name):
-    with backends.using(name):
-        Sample.of(table, BEYOND_THE_CACHE[table.name]).check(modes.function)
+def test_streamed_outputs(table):
+    Sample.of(table, BEYOND_THE_CACHE[table.name]).check_on(backends.general_sets())

@@ -45,6 +45,7 @@ def machine(tmp_path):
     return use
 
 
+@pytest.mark.slow
 def test_the_cache(machine, tmp_path):
     with ThreadPoolExecutor(2) as pool:
         runs = list(pool.map(lambda count: machine(OMP_NUM_THREADS=count)[0], "13"))
@@ -109,6 +110,7 @@ def test_the_command_imports_users_operators(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_the_example_from_an_installed_wheel(tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
     for folder in ("mxops", "cpp"):
@@ -137,6 +139,7 @@ def test_the_example_from_an_installed_wheel(tmp_path):
         3,
         cwd=tmp_path,
         PYTHONPATH=str(site),
+        XDG_CACHE_HOME=str(tmp_path / "cache"),
         PYTHONWARNINGS="error::RuntimeWarning",
     )
     own, exported = (float(line.split()[-1][:-1]) for line in result.stdout.splitlines())

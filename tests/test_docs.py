@@ -20,6 +20,7 @@ def anchors(page):
 
 
 @pytest.mark.parametrize("page", list(filter(code_of, PAGES)), ids=lambda page: page.name)
+@pytest.mark.slow
 def test_the_code_runs(page, tmp_path):
     run_code(code_of(page), cwd=tmp_path)
 

@@ -37,6 +37,7 @@ def deployed_outputs(prefix, x, routes=("python",)):
     return [*outputs, *run_onnx(folder / "onnx", data=x)]
 
 
+@pytest.mark.slow
 def test_the_2_bit_classifier_is_within_3_points_of_float32_and_packs(monkeypatch, capsys):
     monkeypatch.setattr("sys.argv", ["digits_symbolic.py"])
     digits_symbolic.main()
@@ -48,6 +49,7 @@ def test_the_2_bit_classifier_is_within_3_points_of_float32_and_packs(monkeypatc
     assert low >= full - 3
 
 
+@pytest.mark.slow
 def test_the_trained_classifier_keeps_its_accuracy_when_exported(tmp_path):
     train_lowbit.main(["--out", str(tmp_path), "--grad-bits", "6"])
     _, test = image_sets.digits()
@@ -58,6 +60,7 @@ def test_the_trained_classifier_keeps_its_accuracy_when_exported(tmp_path):
     assert others == pytest.approx([original] * 3, abs=0.1)
 
 
+@pytest.mark.slow
 def test_the_upscaler_beats_bicubic_and_keeps_its_psnr_when_exported(tmp_path):
     low_bit = ("--weight-bits", 4, "--act-bits", 4, "--tune", 300)
     printed = succeed(SUPER_RESOLUTION, "--out", tmp_path, *low_bit).stdout

@@ -70,6 +70,7 @@ FORMULAS = [random_formula(RANDOM, depth) for depth in (1, 1, 2, 2, 2, 2, 2, 2, 
 
 
 @pytest.mark.parametrize("formulas", [FORMULAS[::2], FORMULAS[1::2]], ids=["even", "odd"])
+@pytest.mark.slow
 def test_random_formulas_on_every_path(formulas):
     def bundle(x, y, which):
         with np.errstate(all="ignore"):

@@ -40,6 +40,7 @@ def error_in_ulps(found, wanted):
     return np.where(np.isnan(wanted) | np.isinf(rounded) & (found == rounded), 0, error)
 
 
+@pytest.mark.slow
 def test_functions_of_one_number(instruction_set, dtype):
     random, info = np.random.default_rng(0), np.finfo(dtype)
     anywhere = random.integers(256, size=8000 * info.bits // 8, dtype=np.uint8).view(dtype)

@@ -190,6 +190,7 @@ def test_a_gpu_that_is_not_there(tmp_path, capsys):
     [ROOT / "examples" / "train_lowbit.py", TESTS / "late_worker.py"],
     ids=lambda p: p.stem,
 )
+@pytest.mark.slow
 def test_two_workers_on_a_parameter_server(program, tmp_path):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
