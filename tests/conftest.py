@@ -45,6 +45,12 @@ def path(request):
     yield from running_on(request.param)
 
 
+@pytest.fixture
+def family(path):
+    """Like `backend`, with all instruction sets in one test, for `Sample.check_on`."""
+    return [backends.ND] if backends.current() == backends.ND else backends.general_sets()
+
+
 @pytest.fixture(params=[mx.cpu(), *GPUS], ids=str)
 def device(request):
     """For graphs that have none of our nodes."""

@@ -136,14 +136,17 @@ class Sample:
         # MXNet's own backward passes add up in the array's dtype.
         self.check_gradients(gradients, sums_are_narrow=run is inline)
 
-    def check_on(self, instruction_sets):
+    def check_on(self, names):
         """The reference is slow, so bytes that have passed once are not compared with it again."""
         passed = set()
-        for name in instruction_sets:
+        for name in names:
             with backends.using(name):
                 output, gradients = function(self)
             found = tuple((x.dtype, x.shape, x.tobytes()) for x in (output, *gradients))
             if found not in passed:
-                self.check_output(output)
-                self.check_gradients(gradients)
+                try:
+                    self.check_output(output)
+                    self.check_gradients(gradients)
+                except AssertionError as error:
+                    raise AssertionError(f"{self.case} in {self.dtype}, on {name}") from error
                 passed.add(found)

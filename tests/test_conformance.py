@@ -38,9 +38,9 @@ def test_function_block_and_class_agree_on_parameters(table):
 
 
 @each(lambda table: table.cases)
-def test_every_dtype(table, case, backend):
+def test_every_dtype(table, case, family):
     for dtype in table.dtypes:
-        Sample.of(table, case, dtype).check(modes.function)
+        Sample.of(table, case, dtype).check_on(family)
 
 
 @each(lambda table: table.cases)
@@ -89,18 +89,18 @@ def test_every_execution_mode(table, mode, path):
 
 
 @each_table
-def test_lengths_around_the_vector_width(table, backend):
-    dtypes = ("float32",) if backend == backends.ND else (*FLOATS, "uint8")
+def test_lengths_around_the_vector_width(table, path, family):
+    dtypes = ("float32",) if path == backends.ND else (*FLOATS, "uint8")
     for dtype in set(dtypes) & set(table.dtypes):
         for length in LENGTHS:
             for case in table.of_length(length):
-                Sample.of(table, case, dtype).check(modes.function)
+                Sample.of(table, case, dtype).check_on(family)
 
 
 @each(lambda table: table.large)
-def test_many_chunks(table, case, backend):
+def test_many_chunks(table, case, family):
     for dtype in {"float32", "float64", table.dtypes[-1]}:
-        Sample.of(table, case, dtype).check(modes.function)
+        Sample.of(table, case, dtype).check_on(family)
 
 
 @each(lambda table: table.empty)
