@@ -36,6 +36,7 @@ FAMILIES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_family_exports_and_verifies(family, tmp_path):
