@@ -6,7 +6,7 @@ import mxops
 from mxops._core import Spec, registry
 from mxops._runtime import backend as backends
 from mxops._runtime.graph_pass import graph_pass
-from mxops._runtime.passes import Node
+from mxops._runtime.passes import Application
 
 import mxnet as mx
 import numpy as np
@@ -20,7 +20,7 @@ CONSTANTS = {"_full", "_zeros", "_ones", "_arange", "zeros_like", "ones_like"}
 
 def steps(name, specs, backward=False, **params):
     prop = registry.operators[f"mxops_{name}"](**params)
-    graph = graph_pass(Node(prop, prop.input_tensors(specs)), backward=backward).graph
+    graph = graph_pass(Application(prop, prop.input_tensors(specs)), backward=backward).graph
     return [node for node in json.loads(graph.json)["nodes"] if node["op"] != "null"]
 
 
