@@ -27,6 +27,13 @@ class FakeQuantizeProp(Operator, op_type="mxops_fake_quantize"):
     bits: Annotated[int, literal("an integer from 1 to 16", _bits)]
     signed: Flag = False
     axis: OptionalAxis = None
+    zero_point: Annotated[int, literal("an integer >= 0", lambda v: integer(v, least=0))] = 0
+
+    def check_parameters(self) -> None:
+        if self.zero_point and self.signed:
+            raise ValueError("zero_point needs signed=False")
+        if self.zero_point >= 1 << self.bits:
+            raise ValueError(f"zero_point must be below {1 << self.bits}, got {self.zero_point}")
 
     @property
     def is_binary(self) -> bool:
@@ -37,7 +44,7 @@ class FakeQuantizeProp(Operator, op_type="mxops_fake_quantize"):
         """The lowest and the highest level."""
         if self.is_binary:
             return -1, 1
-        low = -(1 << self.bits - 1) if self.signed else 0
+        low = -(1 << self.bits - 1) if self.signed else -self.zero_point
         return low, low + (1 << self.bits) - 1
 
     def _shared_axes(self, shape: Shape) -> list[int]:
@@ -96,14 +103,18 @@ def fake_quantize(
     signed: bool = False,
     axis: int | None = None,
     name: str | None = None,
+    *,
+    zero_point: int = 0,
 ) -> Data:
     """``step * round(clip(x / step, low, high))``: the quantizer of LSQ (arXiv 1902.08153).
 
     `step` has shape ``(1,)``, or one element per slice of `axis`. One that is not positive gives
     NaN. The levels run from 0 to ``2**bits - 1``, or if signed from ``-2**(bits-1)`` to
     ``2**(bits-1) - 1``. Signed at 1 bit, they are -1 and +1, by `sign`. Ties go to even.
+    `zero_point` moves unsigned levels down by so many, for values that reach further to one side.
 
     With ``u = x / step``, the gradient of `x` is ``g`` where ``low <= u <= high``, else 0. That of
     `step` sums ``g * (round(u) - u)`` there, ``g * low`` below and ``g * high`` above.
     """
-    return apply(FakeQuantizeProp, x, step, name=name, bits=bits, signed=signed, axis=axis)
+    levels = {"bits": bits, "signed": signed, "zero_point": zero_point}
+    return apply(FakeQuantizeProp, x, step, name=name, axis=axis, **levels)

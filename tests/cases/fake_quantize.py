@@ -7,13 +7,13 @@ def shared_axes(x, axis):
     return tuple(a for a in range(x.ndim) if axis is None or a != axis % x.ndim)
 
 
-def steps(random, x, bits=None, signed=False, axis=None):
+def steps(random, x, bits=None, signed=False, axis=None, zero_point=0):
     """Few significant bits, so that ties and bounds are hit exactly."""
     count = x.shape[axis] if isinstance(axis, int) and -x.ndim <= axis < x.ndim else 1
     return [random.choice([0.5, 0.25, 0.375, 0.03125], count).astype(x.dtype)]
 
 
-def levels(x, step, bits, signed=False, axis=None):
+def levels(x, step, bits, signed=False, axis=None, zero_point=0):
     """x in steps, whether that is within the range, its level, and the step as it broadcasts."""
     step = np.where(step > 0, step, NAN)
     step = step[0] if axis is None else np.expand_dims(step, shared_axes(x, axis))
@@ -21,6 +21,7 @@ def levels(x, step, bits, signed=False, axis=None):
     if signed and bits == 1:
         return u, np.abs(u) <= 1, np.where(u == 0, 1, np.sign(u)), step
     low, high = (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1) if signed else (0, 2**bits - 1)
+    low, high = low - zero_point, high - zero_point
     return u, (low <= u) & (u <= high), np.rint(np.clip(u, low, high)), step
 
 
@@ -54,6 +55,7 @@ FAKE_QUANTIZE = Table(
         Case((2, 3, 5), bits=3, signed=True, axis=1),
         *(Case((2, 3, 17), bits=bits) for bits in (1, 2, 8, 16)),
         *(Case((2, 3, 17), bits=bits, signed=True) for bits in (1, 2, 16)),
+        *(Case((2, 3, 17), bits=bits, zero_point=zero) for bits, zero in ((1, 1), (3, 2))),
         Case((4, 3, 5), bits=4, signed=True, axis=0),
         Case((4, 3, 5), bits=1, signed=True, axis=-1),
         Case((2, 1, 2, 3, 1, 2, 2), bits=2, axis=3),
@@ -89,6 +91,8 @@ FAKE_QUANTIZE = Table(
     ],
     bad=[
         *(Bad(f"bits must be an integer from 1 to 16, got '{n}'", (3,), bits=n) for n in (0, 32)),
+        Bad("zero_point must be below 4, got 4", (3,), bits=2, zero_point=4),
+        Bad("zero_point needs signed=False", (3,), bits=2, signed=True, zero_point=1),
         Bad("axis must be from -1 to 0", (3,), bits=2, axis=1),
         Bad("axis must be an integer or None", (3,), bits=2, axis=(0,)),
         Bad("dtype must be one of .*, got int8", (3,), "int8", bits=2),

@@ -1,0 +1,159 @@
+"""Fits a layer's weights to sampled patches: refit, round, and restore each mean and spread."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from mxops._calibration.rounding import SEARCHED_BITS, Rounder
+from mxops._core import Array
+
+import numpy as np
+import scipy.linalg
+
+PATCHES = 12_000
+MOST_PATCH_VALUES = 2**26
+WIDEST = 8192
+"""The covariance of more inputs would take too much memory and time."""
+FEWEST_FOR_MOMENTS = 16
+"""With fewer patches, a mean or a spread is mostly chance."""
+WIDENING = 1.15
+"""Error feedback pushes weights outwards, and cannot make up for what is then clipped."""
+SPREAD_GAINS = (0.7, 1.4)
+
+
+@dataclass(frozen=True)
+class Aim:
+    """What the filters should give, without their bias. By group, patch and filter."""
+
+    outputs: Array
+    """The float net's."""
+    owed: Array | None = None
+    """What a sum after the layer lacks in its other term."""
+
+    @property
+    def total(self) -> Array:
+        if self.owed is None:
+            return self.outputs
+        # A filter that a BatchNorm has all but silenced must not turn into another.
+        own = self.outputs.std(axis=1, keepdims=True)
+        extra = np.sqrt(np.square(self.owed).mean(axis=1, keepdims=True))
+        share = np.divide(own, extra, np.ones_like(own), where=extra > own)
+        return np.asarray(self.outputs + share * self.owed)
+
+
+@dataclass(frozen=True)
+class Filters:
+    weights: Array
+    """By group, filter and input."""
+    shifts: Array
+    """To add to the bias. By group and filter."""
+
+
+@dataclass(frozen=True)
+class FittedFilters:
+    unrounded: Filters
+    rounded: Filters
+    trainable: Array
+    """Float weights that `steps` take to the rounded ones."""
+    steps: Array | None
+
+
+def patches_wanted(groups: int, fan_in: int) -> int:
+    return max(FEWEST_FOR_MOMENTS, min(PATCHES, MOST_PATCH_VALUES // (groups * fan_in)))
+
+
+def fit_filters(
+    weights: Array, patches: Array, aim: Aim, bits: int | None, shifts: bool, shared_steps: bool
+) -> FittedFilters:
+    """`patches`, by group, patch and input, is overwritten. With no `bits`, nothing is rounded.
+
+    `shifts` says whether the bias may change. If not, the weights see to the means as well.
+    """
+    has_moments = patches.shape[1] >= FEWEST_FOR_MOMENTS
+    unit = max(patches.max(), -patches.min()) or np.float32(1)  # Or squares might underflow.
+    patches /= unit
+    weights, wanted, spread_of = weights * unit, aim.total, aim.outputs
+    means, wanted_means = np.zeros_like(patches[:, :1]), np.zeros_like(wanted[:, :1])
+    if shifts and has_moments:
+        means, wanted_means = _mean(patches), _mean(wanted)
+        patches -= means
+        wanted, spread_of = wanted - wanted_means, spread_of - _mean(spread_of)
+
+    def finished(weights: Array) -> Filters:
+        return Filters(weights / unit, (wanted_means - means @ weights.swapaxes(1, 2))[:, 0])
+
+    variances = np.einsum("gpi,gpi->gi", patches, patches)
+    covariance = _Covariance(patches, variances) if weights.shape[2] <= WIDEST else None
+    if covariance:
+        weights = weights + covariance.refit(patches, wanted - patches @ weights.swapaxes(1, 2))
+    if bits is None:
+        return FittedFilters(finished(weights), finished(weights), weights / unit, None)
+
+    rounder = Rounder(bits)
+    steps = rounder.steps(weights, variances + 0.02 * variances.mean() + 1e-30)
+    if covariance and 1 < bits <= SEARCHED_BITS:
+        steps = steps * WIDENING
+    steps = rounder.without_zeros(steps.max(axis=0, keepdims=True) if shared_steps else steps)
+    exact = weights / steps
+    levels = covariance.round(exact, rounder) if covariance else rounder.nearest(exact)
+    if has_moments and not shared_steps:
+        steps = steps * _spread_gains(patches @ (levels * steps).swapaxes(1, 2), spread_of)
+    trainable = rounder.trainable(levels, exact) * steps / unit
+    return FittedFilters(finished(weights), finished(levels * steps), trainable, steps.ravel() / unit)
+
+
+def nearest_steps(weight: Array, axis: int, bits: int) -> Array:
+    """For weights that must stay as they are, and so go to their nearest levels."""
+    rows = np.moveaxis(weight, axis, 0).reshape(1, weight.shape[axis], -1).astype(np.float32)
+    rounder = Rounder(bits)
+    return rounder.without_zeros(rounder.steps(rows, np.ones_like(rows[:, 0]))).ravel()
+
+
+def _mean(values: Array) -> Array:
+    return np.asarray(values.mean(axis=1, keepdims=True, dtype=np.float64), np.float32)
+
+
+def _spread_gains(found: Array, wanted: Array) -> Array:
+    """Rounding and least squares both shrink a signal, and layer upon layer it would fade."""
+    has, needs = (np.square(each, dtype=np.float64).sum(axis=1) for each in (found, wanted))
+    ratios = np.divide(needs, has, np.ones_like(has), where=has > 0)
+    return np.asarray(np.sqrt(ratios).clip(*SPREAD_GAINS)[..., None], np.float32)
+
+
+class _Covariance:
+    """Of the inputs, sorted by variance, and damped the more the fewer patches there are."""
+
+    def __init__(self, patches: Array, variances: Array) -> None:
+        _, count, inputs = patches.shape
+        self.order = variances.argsort(axis=1, kind="stable")[:, None]
+        typical = variances.mean(axis=1, keepdims=True)
+        floor = np.where(typical > 1e-20, 0.1 * typical, 1)
+        damping = (0.2 * inputs / count + 0.003) * (0.9 * variances + floor)
+        self.matrix = np.empty((len(patches), inputs, inputs), np.float32)
+        self.factor = np.empty_like(self.matrix)
+        for group, (rows, (order,)) in enumerate(zip(patches, self.order)):
+            products = rows.T @ rows
+            products[np.diag_indices(inputs)] += damping[group]
+            products[order].take(order, axis=1, out=self.matrix[group], mode="clip")
+            # The transpose is the same matrix, in the layout that LAPACK wants.
+            self.factor[group] = scipy.linalg.cholesky(self.matrix[group].T, check_finite=False).T
+
+    def refit(self, patches: Array, errors: Array) -> Array:
+        """The change of the weights that takes the most away from the output's `errors`."""
+        slopes = self._sorted(errors.swapaxes(1, 2) @ patches)
+        changes = [
+            scipy.linalg.cho_solve((factor.T, False), slope.T, check_finite=False).T
+            for factor, slope in zip(self.factor, slopes)
+        ]
+        return self._unsorted(np.stack(changes))
+
+    def round(self, values: Array, rounder: Rounder) -> Array:
+        values = self._sorted(values)
+        levels = rounder.with_feedback(values, self.factor)
+        return self._unsorted(rounder.swept(levels, values, self.matrix))
+
+    def _sorted(self, values: Array) -> Array:
+        return np.take_along_axis(values, self.order, axis=2)
+
+    def _unsorted(self, values: Array) -> Array:
+        return np.take_along_axis(values, self.order.argsort(axis=2), axis=2)

@@ -1,0 +1,113 @@
+"""Any dense, convolution or transposed layer as a product of two matrices, for each group."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from mxops._core import Array, Shape
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """A dense layer has no strides. Its window is all that it flattens after the channels."""
+
+    weight_shape: Shape
+    channels: int
+    stride: Shape = ()
+    dilate: Shape = ()
+    pad: Shape = ()
+    groups: int = 1
+    transposed: bool = False
+    channels_last: bool = False
+    rank: int = 2
+    """Of the input."""
+
+    @property
+    def fan_in(self) -> int:
+        return math.prod(self.weight_shape) // self.filter_count
+
+    @property
+    def filter_count(self) -> int:
+        if self.transposed:
+            return self.groups * self.weight_shape[-1 if self.channels_last else 1]
+        return self.weight_shape[0]
+
+    @property
+    def step_axis(self) -> int:
+        """The axis of the weights that runs over the filters."""
+        if not self.transposed or 1 < self.groups == self.channels == self.filter_count:
+            return 0
+        return len(self.weight_shape) - 1 if self.channels_last else 1
+
+    @property
+    def groups_share_steps(self) -> bool:
+        """A transposed layer's groups lie along another axis than its filters."""
+        return self.weight_shape[self.step_axis] != self.filter_count
+
+    @property
+    def gain_shape(self) -> Shape:
+        """That of a value per channel which broadcasts with the input."""
+        return (self.channels,) if self.channels_last else (1, self.channels, *[1] * (self.rank - 2))
+
+    def filters(self, weight: Array) -> Array:
+        """By group, filter, tap and channel."""
+        weight = np.moveaxis(weight, -1, 1) if self.channels_last else weight
+        channels, filters = self.channels // self.groups, self.filter_count // self.groups
+        if self.transposed:
+            return weight.reshape(self.groups, channels, filters, -1).transpose(0, 2, 3, 1)
+        return weight.reshape(self.groups, filters, channels, -1).transpose(0, 1, 3, 2)
+
+    def weight(self, filters: Array) -> Array:
+        """The inverse of `filters`. Taps and channels may be one axis."""
+        filters = filters.reshape(*filters.shape[:2], -1, self.channels // self.groups)
+        filters = filters.transpose((0, 3, 1, 2) if self.transposed else (0, 1, 3, 2))
+        if not self.channels_last:
+            return filters.reshape(self.weight_shape)
+        first, *kernel, last = self.weight_shape
+        return np.moveaxis(filters.reshape(first, last, *kernel), 1, -1)
+
+    def pixels(self, x: Array) -> Array:
+        """The input with a column for each channel."""
+        x = x if self.channels_last else np.moveaxis(x, 1, -1)
+        return np.ascontiguousarray(x, np.float32).reshape(-1, self.channels)
+
+    def outputs(self, y: Array, places: Array) -> Array:
+        """By group, place and filter. `places` counts the output's pixels through the batch."""
+        if self.stride and not self.channels_last:
+            y = y.reshape(*y.shape[:2], -1)
+            rows = y[places // y.shape[2], :, places % y.shape[2]]
+        else:
+            rows = y.reshape(-1, self.filter_count)[places]
+        return rows.astype(np.float32).reshape(len(places), self.groups, -1).swapaxes(0, 1)
+
+    def patches(self, x: Array, output_shape: Shape, places: Array) -> Array:
+        """What the filters meet at those places: by group, place, and tap with channel."""
+        pixels = self.pixels(x)
+        if self.stride:
+            sources, is_inside = self._sources(x.shape, output_shape, places)
+            windows = pixels[np.where(is_inside, sources, 0)]
+            windows[~is_inside] = 0
+        else:
+            windows = pixels.reshape(-1, self.fan_in)[places]
+        windows = windows.reshape(len(places), -1, self.groups, self.channels // self.groups)
+        return windows.transpose(2, 0, 1, 3).reshape(self.groups, len(places), -1)
+
+    def _sources(self, input_shape: Shape, output_shape: Shape, places: Array) -> tuple[Array, Array]:
+        """For each place and tap, the input's pixel, and whether there is one."""
+        spatial = slice(1, -1) if self.channels_last else slice(2, None)
+        image, *positions = np.unravel_index(places, (output_shape[0], *output_shape[spatial]))
+        taps = np.indices(self.weight_shape[spatial]).reshape(len(positions), -1)
+        sources, is_inside = image[:, None], np.ones((len(places), taps.shape[1]), bool)
+        axes = zip(positions, taps, input_shape[spatial], self.stride, self.dilate, self.pad)
+        for position, tap, extent, stride, dilate, pad in axes:
+            if self.transposed:
+                source, between = np.divmod(position[:, None] + pad - tap * dilate, stride)
+                is_inside &= between == 0
+            else:
+                source = position[:, None] * stride - pad + tap * dilate
+            is_inside &= (source >= 0) & (source < extent)
+            sources = sources * extent + source
+        return sources, is_inside

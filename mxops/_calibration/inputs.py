@@ -1,0 +1,115 @@
+"""The step and the zero point that quantize a layer's input with the least squared error."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from mxops._core import Array
+
+import numpy as np
+
+SAMPLED_VALUES = 2**16
+SEARCHED_BITS = 10
+"""With more, clipping gains next to nothing."""
+CANDIDATES = 96
+
+
+@dataclass(frozen=True)
+class InputLevels:
+    """The arguments of `fake_quantize`, and the weighted mean of the squared error."""
+
+    bits: int
+    step: float
+    error: float
+    signed: bool = False
+    zero_point: int = 0
+
+
+def fit_levels(pixels: Sequence[Array], bits: int, gains: Array, importance: Array) -> InputLevels:
+    """For `pixels` times `gains`, not all zero. An error in a channel counts by its `importance`."""
+    values, channels, shares = _sample(pixels, gains.astype(np.float32))
+    scale = float(np.abs(values).max())
+    sums = _RunningSums(values.astype(np.float64) / scale, shares * importance[channels])
+    step, zero, error = _least_squares(sums, 2**bits - 1)
+    if bits == 1:
+        magnitude, sign_error = sums.of_signs()
+        if sign_error < error:
+            return InputLevels(1, magnitude * scale, sign_error * scale**2, signed=True)
+    is_signed = bits > 1 and zero == 2 ** (bits - 1)
+    return InputLevels(bits, step * scale, error * scale**2, is_signed, 0 if is_signed else zero)
+
+
+def _sample(pixels: Sequence[Array], gains: Array) -> tuple[Array, Array, Array]:
+    """Values, their channels, and the share of a channel's values that each stands for.
+
+    The largest are all there, since a few peaks may be the whole signal.
+    """
+    total, random = sum(part.size for part in pixels), np.random.default_rng(0)
+    rate = SAMPLED_VALUES / total
+    drawn = [random.integers(part.size, size=int(part.size * rate) + 1) for part in pixels]
+    threshold = -1.0
+    if rate < 1 / 2:
+        common = [part.ravel()[at] * gains[at % len(gains)] for part, at in zip(pixels, drawn)]
+        threshold = np.quantile(np.abs(np.concatenate(common)), 1 - rate / 2)
+    values, channels, counts = [], [], []
+    for part, at in zip(pixels, drawn):
+        scaled = (part * gains).ravel()
+        large = np.flatnonzero(np.abs(scaled) > threshold)
+        small = at[np.abs(scaled[at]) <= threshold]
+        for places, count in ((large, 1.0), (small, part.size / len(at))):
+            values.append(scaled[places])
+            channels.append(places % len(gains))
+            counts.append(np.full(len(places), count * len(gains) / total))
+    return np.concatenate(values), np.concatenate(channels), np.concatenate(counts)
+
+
+class _RunningSums:
+    """Over the sorted values, so that the error of a level takes two look-ups."""
+
+    def __init__(self, values: Array, weights: Array) -> None:
+        order = values.argsort(kind="stable")
+        self.values, weights = values[order], weights[order]
+        powers = np.stack([weights, weights * self.values, weights * self.values**2])
+        self.sums: Array = np.pad(powers.cumsum(axis=1), ((0, 0), (1, 0)))
+
+    def below(self, bounds: Array) -> Array:
+        return self.sums[:, self.values.searchsorted(bounds)]
+
+    def of_signs(self) -> tuple[float, float]:
+        """The best magnitude for two levels of opposite sign, and its error."""
+        count, total, squares = self.sums[:, -1]
+        magnitude = (total - 2 * self.below(np.zeros(1))[1, 0]) / count
+        return magnitude, squares - count * magnitude**2
+
+    def errors(self, steps: Array, top: int) -> Array:
+        """By step and zero point, for the codes from 0 to `top`."""
+        levels = steps[:, None] * np.arange(-top, top + 1)
+
+        def error(sums: Array) -> Array:
+            return np.asarray(sums[2] - 2 * levels * sums[1] + levels**2 * sums[0])
+
+        before, through = (self.below(levels + side * steps[:, None]) for side in (-0.5, 0.5))
+        inner = error(through - before)
+        running = inner.cumsum(axis=1)
+        lowest = top - np.arange(top + 1)
+        from_below = error(before) + inner - running
+        from_above = error(self.sums[:, -1, None, None] - through) + running
+        return np.asarray(from_below[:, lowest] + from_above[:, lowest + top])
+
+
+def _least_squares(sums: _RunningSums, top: int) -> tuple[float, int, float]:
+    """Tries steps on a log scale, from one that clips nothing downwards, then looks closer."""
+    least, most = min(sums.values[0], 0), max(sums.values[-1], 0)
+    whole = (most - least) / top
+    if top >= 2**SEARCHED_BITS:
+        step = (most - least) / (top - (least < 0 < most))
+        return step, min(int(np.ceil(-least / step)), top), sums.sums[0, -1] * step**2 / 12
+    best, spacing = whole, np.log(256) / CANDIDATES
+    for offsets in (np.arange(-CANDIDATES, 8), np.arange(-8, 9) / 8):
+        steps = best * np.exp(offsets * spacing)
+        # Levels below zero that nothing uses would tie, and rounding would decide.
+        errors = sums.errors(steps, top)[:, : top + 1 if least < 0 else 1]
+        index, zero = np.unravel_index(errors.argmin(), errors.shape)
+        best = steps[index]
+    return float(best), int(zero), max(float(errors.min()), 0.0)
