@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from mxops._graph import CUSTOM, Graph, Node, Value, files
-from mxops._graph.blocks import call_on_variables, gluon_input_names
+from mxops._graph.blocks import call_on_variables, gluon_input_names, key_by_full_names
 from mxops._graph.graph import upstream
 from mxops._graph.kinds import BATCH_NORMS, Linear, is_packed
 from mxops._graph.labels import LOSS_OUTPUTS, predict_only, predictions
@@ -161,7 +161,6 @@ def _block_of(graph: Graph, inputs: Sequence[str]) -> gluon.SymbolBlock:
             parameter.grad_req = parameter.grad_req if array.dtype.kind == "f" else "null"
             data = as_ndarray(array)
             parameter._load_init(data.as_np_ndarray() if mx.is_np_array() else data, mx.cpu())
-    # Gluon cuts the names' common prefix from these keys, and then can't load what it saves.
-    block._reg_params = dict(block.params.items())
+    key_by_full_names(block)
     block.hybridize(**STATIC)
     return block

@@ -23,6 +23,11 @@ class Closeness:
     """With only what varies as the signal. A large constant part would hide any error."""
 
     @property
+    def error_share(self) -> float:
+        """The root mean square of the error, over that of the variation."""
+        return float(10 ** (-self.of_variation / 20))
+
+    @property
     def is_ruined(self) -> bool:
         return not self.of_variation >= RUINED_BELOW
 
@@ -44,9 +49,18 @@ def closeness(
     return Closeness(min(plain), min(varying))
 
 
-def relative_error(found: Sequence[Array], wanted: Sequence[Array]) -> float:
-    """The squared error over the signal, summed over the outputs."""
-    return sum(_squared_error(got, y) / (_energy(y) or 1) for got, y in zip(found, wanted))
+def relative_error(found: Sequence[Sequence[Array]], wanted: Sequence[Sequence[Array]]) -> float:
+    """The squared error over the signal, summed over the outputs. They are by batch."""
+    return sum(
+        sum(map(_squared_error, got, exact)) / (sum(map(_energy, exact)) or 1)
+        for got, exact in zip(zip(*found), zip(*wanted))
+    )
+
+
+def are_alike(found: Sequence[Array], wanted: Sequence[Array]) -> bool:
+    """As the outputs of two ways to compute one float net are."""
+    has_shapes = [each.shape for each in found] == [each.shape for each in wanted]
+    return has_shapes and relative_error([found], [wanted]) < 1e-6
 
 
 def _energy(values: Array) -> float:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from mxops._calibration.geometry import Geometry
 from mxops._calibration.rounding import SEARCHED_BITS, Rounder
 from mxops._core import Array
 
@@ -58,8 +59,9 @@ class FittedFilters:
     steps: Array | None
 
 
-def patches_wanted(groups: int, fan_in: int) -> int:
-    return max(FEWEST_FOR_MOMENTS, min(PATCHES, MOST_PATCH_VALUES // (groups * fan_in)))
+def patches_wanted(geometry: Geometry, most_values: int = MOST_PATCH_VALUES) -> int:
+    fitting = min(most_values, MOST_PATCH_VALUES) // (geometry.groups * geometry.fan_in)
+    return max(FEWEST_FOR_MOMENTS, min(PATCHES, fitting))
 
 
 def fit_filters(
@@ -99,7 +101,9 @@ def fit_filters(
     if has_moments and not shared_steps:
         steps = steps * _spread_gains(patches @ (levels * steps).swapaxes(1, 2), spread_of)
     trainable = rounder.trainable(levels, exact) * steps / unit
-    return FittedFilters(finished(weights), finished(levels * steps), trainable, steps.ravel() / unit)
+    return FittedFilters(
+        finished(weights), finished(levels * steps), trainable, steps.ravel() / unit
+    )
 
 
 def nearest_steps(weight: Array, axis: int, bits: int) -> Array:

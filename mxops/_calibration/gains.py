@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from mxops._core import Array
 from mxops._calibration.inputs import InputLevels, fit_levels
+from mxops._core import Array
 
 import numpy as np
 

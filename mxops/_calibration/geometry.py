@@ -48,9 +48,16 @@ class Geometry:
         return self.weight_shape[self.step_axis] != self.filter_count
 
     @property
+    def arrangement(self) -> tuple[int, ...]:
+        """Calls that have this in common see the same matrices, and can share their gains."""
+        return self.groups, self.transposed, self.channels_last, *self.gain_shape
+
+    @property
     def gain_shape(self) -> Shape:
         """That of a value per channel which broadcasts with the input."""
-        return (self.channels,) if self.channels_last else (1, self.channels, *[1] * (self.rank - 2))
+        return (
+            (self.channels,) if self.channels_last else (1, self.channels, *[1] * (self.rank - 2))
+        )
 
     def filters(self, weight: Array) -> Array:
         """By group, filter, tap and channel."""
@@ -74,8 +81,17 @@ class Geometry:
         x = x if self.channels_last else np.moveaxis(x, 1, -1)
         return np.ascontiguousarray(x, np.float32).reshape(-1, self.channels)
 
+    def pixels_in(self, patches: Array) -> Array:
+        by_tap = patches.reshape(self.groups, -1, self.channels // self.groups)
+        return by_tap.swapaxes(0, 1).reshape(-1, self.channels)
+
+    def places(self, output_shape: Shape, count: float, random: np.random.Generator) -> Array:
+        """Up to `count` of the output's pixels, numbered through the batch."""
+        total = math.prod(output_shape) // self.filter_count
+        return np.sort(random.choice(total, min(total, math.ceil(count)), replace=False))
+
     def outputs(self, y: Array, places: Array) -> Array:
-        """By group, place and filter. `places` counts the output's pixels through the batch."""
+        """By group, place and filter."""
         if self.stride and not self.channels_last:
             y = y.reshape(*y.shape[:2], -1)
             rows = y[places // y.shape[2], :, places % y.shape[2]]
@@ -95,7 +111,9 @@ class Geometry:
         windows = windows.reshape(len(places), -1, self.groups, self.channels // self.groups)
         return windows.transpose(2, 0, 1, 3).reshape(self.groups, len(places), -1)
 
-    def _sources(self, input_shape: Shape, output_shape: Shape, places: Array) -> tuple[Array, Array]:
+    def _sources(
+        self, input_shape: Shape, output_shape: Shape, places: Array
+    ) -> tuple[Array, Array]:
         """For each place and tap, the input's pixel, and whether there is one."""
         spatial = slice(1, -1) if self.channels_last else slice(2, None)
         image, *positions = np.unravel_index(places, (output_shape[0], *output_shape[spatial]))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from mxops._core import Array
 
@@ -17,13 +18,17 @@ CANDIDATES = 96
 
 @dataclass(frozen=True)
 class InputLevels:
-    """The arguments of `fake_quantize`, and the weighted mean of the squared error."""
-
     bits: int
     step: float
     error: float
+    """The mean squared error of each channel times its importance, summed."""
     signed: bool = False
     zero_point: int = 0
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """Those of `fake_quantize`, after the step."""
+        return {"bits": self.bits, "signed": self.signed, "zero_point": self.zero_point}
 
 
 def fit_levels(pixels: Sequence[Array], bits: int, gains: Array, importance: Array) -> InputLevels:

@@ -37,7 +37,9 @@ class Rounder:
         errors = []
         for share in shares:
             scaled = unclipped / share
-            errors.append(np.square(self.nearest(scaled) - scaled) @ variances[..., None] * share**2)
+            errors.append(
+                np.square(self.nearest(scaled) - scaled) @ variances[..., None] * share**2
+            )
         return np.asarray(largest * shares[np.argmin(errors, axis=0)])
 
     def with_feedback(self, values: Array, factor: Array) -> Array:

@@ -54,6 +54,19 @@ def graph_of(block: gluon.SymbolBlock) -> Graph:
     return Graph.of(block._cached_graph[1])
 
 
+def set_graph(block: gluon.SymbolBlock, graph: Graph) -> None:
+    """It must have the block's inputs and parameters as its variables."""
+    (inputs, old), new = block._cached_graph, graph.symbol()
+    block._cached_graph = inputs, new if type(old) is mx.sym.Symbol else new.as_np_ndarray()
+    key_by_full_names(block)
+    block._clear_cached_op()
+
+
+def key_by_full_names(block: gluon.SymbolBlock) -> None:
+    """Gluon cuts the names' common prefix from these keys, and then can't load what it saves."""
+    block._reg_params = dict(block.params.items())
+
+
 def working_nodes(block: gluon.SymbolBlock, graph: Graph) -> dict[Node, set[gluon.Parameter]]:
     """The nodes that work on the data, each with the parameters that it brings in.
 

@@ -221,11 +221,7 @@ class Linear:
 
     @property
     def weight_chain(self) -> list[Value]:
-        """From the weights in use, back through quantizers, to what they are made from."""
-        chain = [self.weight]
-        while is_identity(chain[-1].producer) or Quantize.of(chain[-1].producer):
-            chain.append(chain[-1].producer.inputs[0])
-        return chain
+        return weight_chain(self.weight)
 
     @property
     def weight_quantizer(self) -> Quantize | None:
@@ -255,6 +251,14 @@ class Quantize:
         return not isinstance(self.operator, SignProp) and not getattr(
             self.operator, "is_binary", 0
         )
+
+
+def weight_chain(weight: Value) -> list[Value]:
+    """From the weights in use, back through quantizers, to what they are made from."""
+    chain = [weight]
+    while is_identity(chain[-1].producer) or Quantize.of(chain[-1].producer):
+        chain.append(chain[-1].producer.inputs[0])
+    return chain
 
 
 def is_identity(node: Node) -> bool:

@@ -7,7 +7,7 @@ import os
 import re
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from mxops._core import Array
@@ -39,17 +39,28 @@ def evaluate(
 ) -> list[Array]:
     """The outputs, or else these values, for inference and with every node computed by itself."""
     part = graph.copy(values)
-    # A CachedOp derives the gradient at once, and refuses an operator that has none.
-    for value in part.values():
-        if not value.is_variable:
-            value.hand_over(part.add("BlockGrad", "barrier", value))
-    # It also needs some variable to derive it for.
-    anchor = part.add(VARIABLE, "anchor")
-    symbol = part.symbol([*part.outputs, anchor])
-    arrays = {**part.parameters(), **inputs, anchor.name: np.zeros(1, np.float32)}
+    given = {**part.parameters(), **inputs}
     with mx.cpu(), mx.autograd.pause():
-        outputs = mx.nd.CachedOp(symbol)(*(as_ndarray(arrays[k]) for k in symbol.list_inputs()))
-    return [output.asnumpy() for output in outputs[:-1]]
+        arrays = {name: as_ndarray(given[name]) for name in part.variables()}
+        return [output.asnumpy() for output in compiled(part)(arrays)]
+
+
+def compiled(graph: Graph) -> Callable[[Mapping[str, Any]], list[Any]]:
+    """A function from the NDArrays of its variables to those of its outputs. It changes `graph`."""
+    # A CachedOp derives the gradient at once, and refuses an operator that has none.
+    for value in graph.values():
+        if not value.is_variable:
+            value.hand_over(graph.add("BlockGrad", "barrier", value))
+    # It also needs some variable to derive it for.
+    anchor = graph.add(VARIABLE, "anchor")
+    symbol = graph.symbol([*graph.outputs, anchor])
+    run, names = mx.nd.CachedOp(symbol), symbol.list_inputs()
+
+    def outputs(given: Mapping[str, Any]) -> list[Any]:
+        arrays = {**given, anchor.name: mx.nd.zeros(1)}
+        return [each.as_nd_ndarray() for each in run(*(arrays[name] for name in names))[:-1]]
+
+    return outputs
 
 
 def bind(graph: Graph, inputs: Mapping[str, Array]) -> Any:

@@ -11,6 +11,7 @@ from mxops.nn._layers import QConv3D as QConv3D
 from mxops.nn._layers import QDense as QDense
 from mxops.nn._learned import LearnedQuantizer as LearnedQuantizer
 from mxops.nn._quantization import quantize as quantize
+from mxops.nn._restoring import restore as restore
 from mxops.nn._summarizing import summary as summary
 
 globals().update(_blocks.BLOCKS)

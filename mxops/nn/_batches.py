@@ -1,67 +1,104 @@
-"""Turns data, in the forms that people have it, into the inputs of a net."""
+"""Turns data, in the forms that people have it, into batches of a net's inputs."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from typing import Any, cast
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
-from mxops.nn._trees import count_inputs
+from mxops.nn._trees import ARRAYS, count_inputs, input_names, map_arrays
 
 import mxnet as mx
-import numpy as np
 from mxnet import gluon
 
-ARRAYS = (mx.nd.NDArray, np.ndarray)
-SAMPLES_PER_BATCH = 32
 
-
-def batches_of(data: Any, net: gluon.Block) -> Iterable[Any]:
-    """An array is cut into batches, so that a whole data set does not go through at once."""
+def is_whole(data: Any, net: gluon.Block) -> bool:
+    """Whether `data` is arrays with all the samples, as against batches."""
     if isinstance(data, gluon.data.Dataset):
         raise TypeError("data is a Dataset, which has no batches; wrap it in a DataLoader")
-    if isinstance(data, (str, bytes, Mapping)) or not isinstance(data, (Iterable, *ARRAYS)):
+    if isinstance(data, (str, bytes)) or not isinstance(data, (Iterable, *ARRAYS)):
         raise TypeError(f"data must be an array or an iterable of batches, got {_kind(data)}")
-    needed, taken = count_inputs(net)
-    if _is_one_batch(data, needed):
-        return batches_of(next(iter(data)), net) if taken == 1 else [data]
-    if isinstance(data, ARRAYS):
-        starts = range(0, len(data), SAMPLES_PER_BATCH)
-        return [data[start : start + SAMPLES_PER_BATCH] for start in starts]
-    return cast(Iterable[Any], data)
-
-
-def _is_one_batch(data: Any, inputs: int) -> bool:
-    """A tuple is. Arrays in a list are batches, unless they are several inputs, or have labels."""
-    if not isinstance(data, (list, tuple)) or not all(isinstance(each, ARRAYS) for each in data):
+    if not isinstance(data, (list, tuple)):
+        return isinstance(data, (Mapping, *ARRAYS))
+    if len(data) < 2 or not all(isinstance(each, ARRAYS) for each in data):
         return False
-    is_mixed = len({each.ndim for each in data}) > 1
-    return len(data) > 1 and (isinstance(data, tuple) or inputs > 1 or is_mixed)
-
-
-def inputs_of(batch: Any, net: gluon.Block, like: Any) -> list[Any]:
-    """As many items of the batch as the net takes, on the device of the array `like`."""
-    if isinstance(batch, mx.io.DataBatch):
-        batch = [*batch.data, *(batch.label or [])]
-    items = batch if isinstance(batch, (list, tuple)) else [batch]
     needed, taken = count_inputs(net)
+    if needed > 1 or len({each.ndim for each in data}) > 1:
+        return True
+    if isinstance(data, list) or taken > 1:
+        return isinstance(data, tuple)
+    if len(data) == 2 and data[0].shape == data[1].shape:
+        raise ValueError(
+            "data is a tuple of two arrays of one shape, which may be two batches, or samples and "
+            "their targets; pass a list of batches, or the samples alone"
+        )
+    return len(data) == 2 and len(data[0]) == len(data[1])
+
+
+def batches_of(data: Any, net: gluon.Block) -> Iterator[tuple[list[Any], int]]:
+    """The net's inputs, and how many of their last rows are only padding."""
+    if not isinstance(data, mx.io.DataIter):
+        for batch in [data] if is_whole(data, net) else data:
+            yield _inputs_of(batch, net, batch), getattr(batch, "pad", 0) or 0
+        return
+    data.reset()
+    for batch in data:
+        yield _inputs_of(batch, net, data), batch.pad or 0
+    data.reset()
+
+
+def _inputs_of(batch: Any, net: gluon.Block, describer: Any) -> list[Any]:
+    needed, taken = count_inputs(net)
+    if isinstance(batch, mx.io.DataBatch):
+        items = _of_data_batch(batch, describer, input_names(net), needed)
+    elif isinstance(batch, Mapping):
+        items = _by_name(batch, input_names(net), needed)
+    else:
+        items = batch if isinstance(batch, (list, tuple)) else [batch]
     if len(items) < needed:
         raise ValueError(f"the net takes {needed} inputs, but a batch of data has {len(items)}")
-    return [_as_input(item, like) for item in items[:taken]]
+    return list(map_arrays(_on_the_host, list(items[:taken]), others=_refuse))
 
 
-def _as_input(item: Any, like: Any) -> Any:
-    if item is None:
-        return None
-    if isinstance(item, (list, tuple)):
-        return [_as_input(each, like) for each in item]
-    if not isinstance(item, ARRAYS):
+def _by_name(batch: Mapping[str, Any], names: Sequence[str], needed: int) -> list[Any]:
+    if len(batch) == 1 == needed and not batch.keys() & names:
+        return list(batch.values())
+    if missing := [name for name in names[:needed] if name not in batch]:
+        has = ", ".join(map(str, batch)) or "none"
+        raise ValueError(f"data has no array for the input {missing[0]!r}; its names are {has}")
+    return _without_last_gaps([batch.get(name) for name in names])
+
+
+def _of_data_batch(batch: Any, describer: Any, names: Sequence[str], needed: int) -> list[Any]:
+    """By name as far as the net knows the names. Labels go only to inputs that must be given."""
+    items: list[Any] = [None] * max(len(names), len(batch.data))
+    for arrays, kind, room in ((batch.data, "data", len(items)), (batch.label, "label", needed)):
+        described = [each[0] for each in getattr(describer, f"provide_{kind}", None) or ()]
+        unnamed = []
+        for place, array in enumerate(arrays or ()):
+            if place < len(described) and described[place] in names[:room]:
+                items[names.index(described[place])] = array
+            else:
+                unnamed.append(array)
+        for place, array in zip([i for i, x in enumerate(items[:room]) if x is None], unnamed):
+            items[place] = array
+    return _without_last_gaps(items)
+
+
+def _without_last_gaps(items: list[Any]) -> list[Any]:
+    while items and items[-1] is None:
+        items.pop()
+    return items
+
+
+def _on_the_host(array: Any) -> Any:
+    """As a NumPy array, unless it is sparse."""
+    is_dense = isinstance(array, mx.nd.NDArray) and array.as_nd_ndarray().stype == "default"
+    return array.asnumpy() if is_dense else array
+
+
+def _refuse(item: object) -> None:
+    if item is not None:
         raise TypeError(f"a batch of data must be an array or a tuple of them, got {_kind(item)}")
-    if isinstance(item, np.ndarray):
-        array = mx.np.array if mx.is_np_array() else mx.nd.array
-        item = array(item, dtype=like.dtype if item.dtype.kind == "f" else np.float32)
-    elif item.dtype == np.float64:
-        item = item.astype(like.dtype, copy=False)
-    return item if item.ctx == like.ctx else item.copyto(like.ctx)
 
 
 def _kind(value: object) -> str:

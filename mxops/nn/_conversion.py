@@ -11,7 +11,15 @@ from mxops.nn import _reports as reports
 from mxops.nn._blocks import QActivation
 from mxops.nn._conversion_checks import float_activations, trace, unnormalized_layers
 from mxops.nn._layers import COUNTERPARTS, QuantizedLayer
-from mxops.nn._trees import WEIGHTED, blocks_in, blocks_named, copy_model, has_weights, walk
+from mxops.nn._trees import (
+    WEIGHTED,
+    blocks_in,
+    blocks_named,
+    copy_model,
+    has_weights,
+    walk,
+    without_hooks,
+)
 from mxops.ops.quantize import (
     FULL_PRECISION,
     QuantizeActivationProp,
@@ -64,7 +72,8 @@ def convert(
             reasons.append(skipped.get(block) or _quantize_activation(block, act_bits, last))
         left += [(block.name or path, reason) for reason in reasons if reason]
 
-    graph = trace(net)
+    with without_hooks(net):
+        graph = trace(net)
     if act_bits != FULL_PRECISION:
         reported = tuple(f"{name}_" for name, _ in left if name)
         left += [
@@ -88,7 +97,7 @@ def convert(
 def _order_of_use(net: gluon.Block) -> list[gluon.Block] | None:
     """A block for each call. None if the net does not run on symbols."""
     calls: list[gluon.Block] = []
-    with ExitStack() as hooks:
+    with without_hooks(net), ExitStack() as hooks:
         for block in blocks_in(net):
             hooks.enter_context(block.register_forward_pre_hook(lambda b, _: calls.append(b)))
         return None if trace(net) is None else calls

@@ -41,6 +41,8 @@ class QuantizedLayer(gluon.HybridBlock):
     weight_bits, per, grad_bits = FULL_PRECISION, "tensor", FULL_PRECISION
     weight_quantizer: gluon.HybridBlock | None = None
     input_quantizer: gluon.HybridBlock | None = None
+    input_gain: gluon.Parameter | None = None
+    """From `quantize`: a factor for each channel of the input, which the weights undo."""
 
     def __init__(
         self,
@@ -98,7 +100,11 @@ class QuantizedLayer(gluon.HybridBlock):
     def _linear(self, F: Any, x: Any, *weights: Any) -> Any:
         raise NotImplementedError
 
-    def hybrid_forward(self, F: Any, x: Any, weight: Any, bias: Any = None) -> Any:
+    def hybrid_forward(
+        self, F: Any, x: Any, weight: Any, bias: Any = None, input_gain: Any = None
+    ) -> Any:
+        if input_gain is not None:
+            x = x * input_gain if mx.is_np_array() else F.broadcast_mul(x, input_gain, name="gain")
         if self.input_quantizer is not None:
             x = self.input_quantizer(x)
         quantized = self.quantized(weight)
@@ -154,7 +160,8 @@ class QDense(QuantizedLayer, nn.Dense):
 
 class _QConv(QuantizedLayer):
     def _linear(self, F: Any, x: Any, *weights: Any) -> Any:
-        convolve = F.npx.convolution if mx.is_np_array() else F.Convolution
+        name = self._op_name
+        convolve = getattr(F.npx, name.lower()) if mx.is_np_array() else getattr(F, name.title())
         return convolve(x, *weights, name="fwd", **self._kwargs)
 
 
@@ -170,4 +177,32 @@ class QConv3D(_QConv, nn.Conv3D):
     __doc__ = QuantizedLayer.__doc__
 
 
+class QConv1DTranspose(_QConv, nn.Conv1DTranspose):
+    pass
+
+
+class QConv2DTranspose(_QConv, nn.Conv2DTranspose):
+    pass
+
+
+class QConv3DTranspose(_QConv, nn.Conv3DTranspose):
+    pass
+
+
+class QEmbedding(QuantizedLayer, nn.Embedding):
+    act = None
+
+    def _linear(self, F: Any, x: Any, *weights: Any) -> Any:
+        look_up = F.npx.embedding if mx.is_np_array() else F.Embedding
+        return look_up(x, *weights, name="fwd", **self._kwargs)
+
+
 COUNTERPARTS = {nn.Dense: QDense, nn.Conv1D: QConv1D, nn.Conv2D: QConv2D, nn.Conv3D: QConv3D}
+CALIBRATED_COUNTERPARTS = {
+    **COUNTERPARTS,
+    nn.Conv1DTranspose: QConv1DTranspose,
+    nn.Conv2DTranspose: QConv2DTranspose,
+    nn.Conv3DTranspose: QConv3DTranspose,
+    nn.Embedding: QEmbedding,
+}
+"""Only `quantize` makes the further ones."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 from mxops.ops.fake_quantize import FakeQuantizeProp, fake_quantize
@@ -15,6 +16,8 @@ from mxnet.gluon.utils import shape_is_known
 
 NORMAL_MAGNITUDE = math.sqrt(2 / math.pi)
 """The mean magnitude of standard normal values."""
+STEP_NAME = r"(u?int\d+(?:z\d+)?)_log_step"
+"""How the name of a step's parameter ends, with a group for its levels."""
 
 
 class LearnedQuantizer(gluon.HybridBlock):
@@ -32,25 +35,28 @@ class LearnedQuantizer(gluon.HybridBlock):
         signed: bool = False,
         axis: int | None = None,
         *,
+        zero_point: int = 0,
         prefix: str | None = None,
         params: Any = None,
     ) -> None:
         super().__init__(prefix=prefix, params=params)
-        checked = FakeQuantizeProp(bits=bits, signed=signed, axis=axis)
+        checked = FakeQuantizeProp(bits=bits, signed=signed, axis=axis, zero_point=zero_point)
         self.bits, self.signed, self.axis = checked.bits, checked.signed, checked.axis
-        gain = 2 / math.sqrt(checked.bounds[1])
+        self.zero_point = checked.zero_point
+        gain = 2 / math.sqrt(max(checked.bounds[1], self.zero_point))
         # A step means nothing with other levels, so it is saved under their name.
         key = f"{self.levels}_log_step"
         name = self.params.prefix + key
         if self.params._get_impl(name) is None:
-            magnitude = NORMAL_MAGNITUDE if self.signed else NORMAL_MAGNITUDE / 2
+            magnitude = NORMAL_MAGNITUDE if checked.bounds[0] else NORMAL_MAGNITUDE / 2
             self.params.update({name: _LogStep(name, self.axis, gain, magnitude)})
         self._reg_params[key] = self.params[name]
 
     @property
     def levels(self) -> str:
-        """Such as ``uint4``."""
-        return f"{'int' if self.signed else 'uint'}{self.bits}"
+        """Such as ``int8``, ``uint4``, or ``uint4z3`` with a zero point of 3."""
+        zero = f"z{self.zero_point}" if self.zero_point else ""
+        return f"{'int' if self.signed else 'uint'}{self.bits}{zero}"
 
     @property
     def log_step(self) -> gluon.Parameter:
@@ -83,10 +89,23 @@ class LearnedQuantizer(gluon.HybridBlock):
         step = F.exp(log_step.as_nd_ndarray(), name="step")
         if type(x) is not type(x.as_nd_ndarray()):
             step = step.as_np_ndarray()
-        return fake_quantize(x, step, self.bits, self.signed, self.axis, name="fwd")
+        levels = self.bits, self.signed, self.axis
+        return fake_quantize(x, step, *levels, name="fwd", zero_point=self.zero_point)
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}(bits={self.bits}, signed={self.signed}, axis={self.axis})"
+        settings = f"bits={self.bits}, signed={self.signed}, axis={self.axis}"
+        zero = f", zero_point={self.zero_point}" if self.zero_point else ""
+        return f"{type(self).__name__}({settings}{zero})"
+
+
+def levels_named(name: str) -> dict[str, Any]:
+    """The inverse of `LearnedQuantizer.levels`, as its arguments."""
+    bits, _, zero = name.partition("int")[2].partition("z")
+    return {"bits": int(bits), "signed": name.startswith("int"), "zero_point": int(zero or 0)}
+
+
+def widest(quantizers: Iterable[LearnedQuantizer]) -> LearnedQuantizer:
+    return max(quantizers, key=lambda each: float(each.step.max()))
 
 
 class _LogStep(gluon.Parameter):

@@ -5,15 +5,21 @@ from __future__ import annotations
 import copy
 import inspect
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import mxnet as mx
+import numpy as np
 from mxnet import gluon
 from mxnet.gluon import nn
 
 WEIGHTED = (nn.Dense, nn.conv_layers._Conv)
+ARRAYS = (mx.nd.NDArray, np.ndarray)
+
+
+class OwnHook:
+    """A hook that is a part of how the net computes, and no observer."""
 
 
 def walk(block: gluon.Block, path: str = "") -> Iterator[tuple[str, gluon.Block]]:
@@ -43,17 +49,27 @@ def count_inputs(net: gluon.Block) -> tuple[int, int]:
     """How many arrays the net needs, and how many it takes."""
     if isinstance(net, gluon.SymbolBlock):
         return len(net._in_format), len(net._in_format)
+    needed = optional = 0
+    for argument in _arguments(net):
+        if argument.kind is argument.VAR_POSITIONAL:
+            return max(needed, 1), sys.maxsize
+        needed += argument.default is argument.empty
+        optional += argument.default is None
+    return needed, needed + optional
+
+
+def input_names(net: gluon.Block) -> list[str]:
+    if isinstance(net, gluon.SymbolBlock):
+        return [variable.name for variable in net._cached_graph[0]]
+    return [each.name for each in _arguments(net) if each.kind is not each.VAR_POSITIONAL]
+
+
+def _arguments(net: gluon.Block) -> list[inspect.Parameter]:
     is_hybrid = inspect.unwrap(type(net).forward) is gluon.HybridBlock.forward
     signature = inspect.signature(type(net).hybrid_forward if is_hybrid else type(net).forward)
     after_self_and_f = list(signature.parameters.values())[2 if is_hybrid else 1 :]
-    needed = optional = 0
-    for argument in after_self_and_f:
-        if argument.kind is argument.VAR_POSITIONAL:
-            return max(needed, 1), sys.maxsize
-        if argument.kind < argument.KEYWORD_ONLY and argument.name not in net._reg_params:
-            needed += argument.default is argument.empty
-            optional += argument.default is None
-    return needed, needed + optional
+    positional = (each for each in after_self_and_f if each.kind < each.KEYWORD_ONLY)
+    return [each for each in positional if each.name not in net._reg_params]
 
 
 @contextmanager
@@ -65,6 +81,49 @@ def predicting_block_by_block(net: gluon.Block) -> Iterator[None]:
                 block._active = False
                 restore.callback(setattr, block, "_active", True)
         yield
+
+
+@contextmanager
+def without_hooks(net: gluon.Block) -> Iterator[None]:
+    """The user's hooks are for the user's own calls. Hooks that are added meanwhile do run."""
+    every = [hooks for b in blocks_in(net) for hooks in (b._forward_pre_hooks, b._forward_hooks)]
+    held = [{k: h.pop(k) for k in list(h) if not isinstance(h[k], OwnHook)} for h in every]
+    try:
+        yield
+    finally:
+        for hooks, own in zip(every, held):
+            hooks.update(own)
+
+
+def map_arrays(
+    function: Callable[[Any], Any], nested: Any, others: Callable[[Any], Any] = lambda each: each
+) -> Any:
+    """Over the arrays or symbols in nested lists, tuples and dicts."""
+    if isinstance(nested, (list, tuple)):
+        return [map_arrays(function, each, others) for each in nested]
+    if isinstance(nested, dict):
+        return {key: map_arrays(function, each, others) for key, each in nested.items()}
+    return function(nested) if isinstance(nested, (*ARRAYS, mx.sym.Symbol)) else others(nested)
+
+
+def arrays_in(nested: Any) -> list[Any]:
+    found: list[Any] = []
+    map_arrays(found.append, nested)
+    return found
+
+
+def predict(net: gluon.Block, inputs: list[Any]) -> list[Any]:
+    """The outputs as NumPy arrays. The net gets copies, which it may change in place."""
+    with mx.autograd.pause():
+        return [y.asnumpy() for y in arrays_in(net(*map_arrays(lambda x: x.copy(), inputs)))]
+
+
+def assign(parameter: gluon.Parameter, values: Any) -> None:
+    """Also to one that has no values yet. That takes their dtype."""
+    dtype = parameter.list_data()[0].dtype if parameter._data else values.dtype
+    array = (mx.np.array if mx.is_np_array() else mx.nd.array)(values, dtype=dtype)
+    parameter._load_init(array, None, cast_dtype=True, dtype_source="saved")
+    parameter.shape = array.shape  # A SymbolBlock's would stay unknown.
 
 
 def on_arrays(hook: Any) -> Any:
