@@ -4,7 +4,6 @@ import re
 import tracemalloc
 
 from mxops.nn import LearnedQuantizer, QConv2D, QDense, quantize, summary
-from mxops.nn._sites import find_sites
 
 import mxnet as mx
 import numpy as np

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 
@@ -31,9 +30,9 @@ class Layer:
 
     @property
     def is_low_bit(self) -> bool:
-        """Whether its weights have a grid with one step, or with one for each slice of axis 0."""
+        """Whether its weights have a grid with one step, or with one for each filter."""
         grid = self.linear.weight.grid
-        return grid is not None and grid.axis in (None, 0)
+        return grid is not None and not grid.is_lopsided and (grid.axis in (None, 0) or self.linear.is_transposed)
 
 
 def find_layers(graph: Graph, accepts: Callable[[Layer, object], bool]) -> list[Layer]:
@@ -68,7 +67,7 @@ def _absorb_next(
     is_linear = layer.residual is None and layer.clip == Clip() and layer.pool is None
     if isinstance(kind, Affine):
         fits = is_ordinary or not (kind.gain.ndim or kind.shift.ndim)
-        if not fits or not (is_linear or _commutes(kind, layer)):
+        if not fits or not is_linear:
             return None
         layer.gain, layer.bias = layer.gain * kind.gain, layer.bias * kind.gain + kind.shift
     elif isinstance(kind, Add) and is_linear and is_ordinary:
@@ -80,10 +79,3 @@ def _absorb_next(
     else:
         return None
     return node
-
-
-def _commutes(affine: Affine, layer: Layer) -> bool:
-    """A positive gain passes through a ReLU and max pooling."""
-    is_scale_free = all(abs(bound) in (0, math.inf) for bound in (layer.clip.low, layer.clip.high))
-    is_gain = (affine.gain > 0).all() and not affine.shift.any()
-    return bool(is_gain and is_scale_free and layer.residual is None)

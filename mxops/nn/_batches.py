@@ -38,7 +38,8 @@ def batches_of(data: Any, net: gluon.Block) -> Iterator[tuple[list[Any], int]]:
     """The net's inputs, and how many of their last rows are only padding."""
     if not isinstance(data, mx.io.DataIter):
         for batch in [data] if is_whole(data, net) else data:
-            yield _inputs_of(batch, net, batch), getattr(batch, "pad", 0) or 0
+            padding = batch.pad if isinstance(batch, mx.io.DataBatch) else 0
+            yield _inputs_of(batch, net, batch), padding or 0
         return
     data.reset()
     for batch in data:

@@ -28,8 +28,9 @@ def traced(net: gluon.Block, sites: Sequence[Site], inputs: list[Any]) -> GraphR
     names: list[str] = []
 
     def product(call: Call, x: Any, weight: Any, bias: Any) -> Any:
-        calls[name := f"mxops_call{len(calls)}"] = call
-        return call.site.compute(x, weight, bias, name=name)
+        y = call.site.compute(x, weight, bias, name=f"mxops_call{len(calls)}")
+        calls[y.name] = call
+        return y
 
     def variable(_: Any) -> Any:
         names.append(f"mxops_input{len(names)}")

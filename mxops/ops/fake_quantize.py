@@ -19,6 +19,10 @@ def _bits(value: Literal) -> int:
     return bits
 
 
+def _zero_point(value: Literal) -> int:
+    return integer(value, least=0)
+
+
 class FakeQuantizeProp(Operator, op_type="mxops_fake_quantize"):
     arguments = ("data", "step")
     keeps_shape = True
@@ -27,7 +31,7 @@ class FakeQuantizeProp(Operator, op_type="mxops_fake_quantize"):
     bits: Annotated[int, literal("an integer from 1 to 16", _bits)]
     signed: Flag = False
     axis: OptionalAxis = None
-    zero_point: Annotated[int, literal("an integer >= 0", lambda v: integer(v, least=0))] = 0
+    zero_point: Annotated[int, literal("an integer >= 0", _zero_point)] = 0
 
     def check_parameters(self) -> None:
         if self.zero_point and self.signed:

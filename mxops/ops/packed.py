@@ -36,9 +36,12 @@ class Coding:
     kind: str
     step: float = 1.0
     gain: int = 1
+    zero: int = 0
+    """The code of level 0, for the unsigned kind."""
 
     def __str__(self) -> str:
         rest = "" if self.step == self.gain == 1 else f", {self.step}, {self.gain}"
+        rest = f", {self.step}, {self.gain}, {self.zero}" if self.zero else rest
         return f"({self.bits}, {self.kind}{rest})"
 
     @property
@@ -49,7 +52,7 @@ class Coding:
     def levels(self) -> range:
         count = 2**self.bits
         return {
-            UNSIGNED: range(count),
+            UNSIGNED: range(-self.zero, count - self.zero),
             SIGNED: range(-count // 2, count // 2),
             ODD: range(1 - count, count, 2),
         }[self.kind]
@@ -66,13 +69,14 @@ def sums_fit(fan_in: int, weights: Coding, data: Coding) -> bool:
 def _read_coding(value: Any, of_weights: bool) -> Coding | None:
     if value is None:
         return None
-    require(isinstance(value, tuple) and len(value) in ((2,) if of_weights else (2, 4)))
-    bits, kind, step, gain = (*value, 1.0, 1)[:4]
+    require(isinstance(value, tuple) and len(value) in ((2,) if of_weights else (2, 4, 5)))
+    bits, kind, step, gain, zero = (*value, *(1.0, 1, 0)[len(value) - 2 :])
     kind = str(kind).strip("'")  # As Python prints a word in a tuple.
     require(integer(bits, least=1) <= MAX_BITS and kind in (UNSIGNED, SIGNED, ODD))
     require(of_weights or kind != ODD or bits == 1)
     require(type(step) in (int, float) and 0 < step <= float(np.finfo(np.float32).max))
-    return Coding(int(bits), kind, float(step), integer(gain, least=1))
+    require(integer(zero, least=0) < (2**bits if kind == UNSIGNED else 1))
+    return Coding(int(bits), kind, float(step), integer(gain, least=1), int(zero))
 
 
 def _per_axis(value: Literal, least: int) -> Shape:
@@ -93,7 +97,8 @@ WeightCoding = Annotated[
 ValueCoding = Annotated[
     Optional[Coding],
     literal(
-        f"a tuple of {_KINDS}, with {ODD} only at 1 bit, and perhaps a step and a gain; or None",
+        f"a tuple of {_KINDS}, with {ODD} only at 1 bit, and perhaps a step, a gain and "
+        f"an {UNSIGNED} one's zero point; or None",
         lambda value: _read_coding(value, False),
     ),
 ]

@@ -17,14 +17,14 @@ SIGN = (1, "odd")
 
 def levels_of(codes, coding):
     bits, kind = coding[:2]
-    codes = codes.astype(np.int64) % 2**bits
+    codes = codes.astype(np.int64) % 2**bits - sum(coding[4:])
     return {"unsigned": codes, "signed": codes - 2 ** (bits - 1), "odd": 2 * codes - 2**bits + 1}[
         kind
     ]
 
 
 def step_and_gain(coding):
-    return map(np.float32, coding[2:] or (1, 1))
+    return map(np.float32, coding[2:4] or (1, 1))
 
 
 def encode(x, coding):
@@ -225,8 +225,12 @@ def signed(bits):
     return bits, "signed", 2.0 ** (2 - bits), 1
 
 
+def lopsided(bits):
+    return bits, "unsigned", 2.0 ** (2 - bits), 1, 2**bits // 3 or 1
+
+
 WEIGHT_CODINGS = list(itertools.product(range(1, 9), ("unsigned", "signed", "odd")))
-DATA_CODINGS = [SIGN, *(kind(bits) for bits in range(1, 9) for kind in (unsigned, signed))]
+DATA_CODINGS = [SIGN, *(kind(bits) for bits in range(1, 9) for kind in (unsigned, signed, lopsided))]
 PRODUCTS = [
     (SIGN, SIGN),
     ((2, "signed"), signed(2)),
@@ -277,9 +281,11 @@ def _geometries(w, x):
 
 CASES = [
     *(case for product in PRODUCTS for case in _geometries(*product)),
+    Layer((2, 32, 5, 6), 9, (4, "signed"), lopsided(4), output_form=CODES, output_coding=lopsided(3)),
+    Layer((2, 20, 5, 6), 20, (8, "signed"), lopsided(8), groups=20),
     Pool((2, 9, 21), **pooling((3,), (2,), (1,))),
     Pool((2, 7, 8, 5), **pooling((3, 2), (2, 2), (1, 0), pool_ceil=True)),
-    *(Encode((2, 3, 21), coding=coding) for coding in (SIGN, unsigned(8), signed(3))),
+    *(Encode((2, 3, 21), coding=coding) for coding in (SIGN, unsigned(8), signed(3), lopsided(5))),
     *(Weights((7, 3, 5, 11), coding) for coding in WEIGHT_CODINGS),
 ]
 EVERY_CODING = [

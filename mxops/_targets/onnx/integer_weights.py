@@ -23,8 +23,10 @@ class IntegerWeights:
     codes: Array
     """int8 with a zero of 0, if they fit. Else uint8."""
     scale: Array
-    """One for each slice of axis 0."""
+    """One for each slice of `axis`."""
     zero: float = 0
+    axis: int = 0
+    """Another only for a transposed convolution."""
 
     @classmethod
     def of(cls, weight: Value, gain: Array | float = 1) -> IntegerWeights:
@@ -33,6 +35,8 @@ class IntegerWeights:
         assert grid is not None
         unsigned, factor = grid.encode(np.asarray(weight.constant)), 1 if grid.holds_zero else 2
         codes = (unsigned - float(grid.zero)) * factor
+        if grid.axis:
+            return cls(unsigned, grid.spacing, grid.zero, grid.axis)
         plain = cls(unsigned, grid.spacing * gain * np.ones(len(codes)), grid.zero)
         if codes.min() < INT8.min or codes.max() > INT8.max:
             return plain
@@ -57,7 +61,7 @@ class IntegerWeights:
         return IntegerWeights((self.codes.astype(int) - INT8.min).astype(np.uint8), self.scale, 128)
 
     def along_filters(self, vector: Array) -> Array:
-        return vector.reshape((-1,) + (1,) * (self.codes.ndim - 1))
+        return vector.reshape((-1,) + (1,) * (self.codes.ndim - 1 - self.axis))
 
     def values(self) -> Array:
         return np.asarray(self.along_filters(self.scale) * (self.codes.astype(float) - self.zero))

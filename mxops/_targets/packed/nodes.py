@@ -114,6 +114,7 @@ class _Writer:
         grid, name = weight.grid, weight.name.removesuffix("_folded")
         assert grid is not None
         codes, coding = grid.encode(np.asarray(weight.constant)), coding_of(grid)
+        codes = codes.swapaxes(0, grid.axis or 0)  # The operator has a scale per slice of axis 0.
         scale = np.broadcast_to(grid.spacing / coding.levels.step, len(codes)).astype(np.float32)
         unpacked = self.graph.add(CUSTOM, f"{name}_unpacked")
         _become(
@@ -122,6 +123,8 @@ class _Writer:
             self._store_weights(name, pack_flat(codes, coding.bits)),
             self.graph.add_parameter(f"{name}_scale", scale),
         )
+        if grid.axis:
+            unpacked = self.graph.add("SwapAxis", f"{name}_swapped", unpacked, dim2=grid.axis)
         if weight.dtype != "float32":
             unpacked = self.graph.add("Cast", f"{name}_cast", unpacked, dtype=weight.dtype)
         self.graph.replace(weight, unpacked.typed_like(weight))

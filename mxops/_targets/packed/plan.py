@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from mxops._graph import Graph, Grid, Node, Value
 from mxops._graph.grid import MAX_BITS
@@ -64,6 +64,8 @@ class PackedPlan:
 
 def coding_of(grid: Grid) -> Coding:
     """The integer levels alone."""
+    if grid.is_lopsided:
+        return Coding(grid.bits, UNSIGNED, zero=int(grid.zero))
     return Coding(grid.bits, ODD if not grid.holds_zero else SIGNED if grid.zero else UNSIGNED)
 
 
@@ -74,7 +76,7 @@ def _activation_coding(value: Value) -> Coding | None:
     coding = coding_of(grid)
     if coding.is_odd and coding.bits > 1:
         return None
-    return Coding(coding.bits, coding.kind, float(grid.step) / coding.levels.step, grid.gain)
+    return replace(coding, step=float(grid.step) / coding.levels.step, gain=grid.gain)
 
 
 def _quantizer_coding(node: Node) -> Coding | None:
@@ -96,6 +98,11 @@ def plan_nodes(graph: Graph) -> PackedPlan:
         return _runs_packed(layer) and (not isinstance(kind, Pool) or can_pool(kind))
 
     plan, layers = PackedPlan(), {layer.node: layer for layer in find_layers(graph, accepts)}
+    for node in graph:
+        grid = node.inputs[1].grid if node.op == "Embedding" else None
+        if grid and not grid.is_lopsided and node.inputs[1].is_variable:
+            plan.fates.append((node.name, f"float, from a packed {grid.bits}-bit table"))
+            plan.unpacked.append(node.inputs[1])
     if not any(layer.is_low_bit for layer in layers.values()):
         return plan
     for node in filter(Linear.of, graph):
@@ -170,7 +177,7 @@ def _place_quantizer(plan: PackedPlan, node: Node, coding: Coding) -> None:
     value, chain = node.output, [node]
     if not plan.all_take(value, as_codes=False):
         return
-    if coding.kind == UNSIGNED and Clip.of(node.inputs[0].producer) == RELU:
+    if coding.levels[0] == 0 and Clip.of(node.inputs[0].producer) == RELU:
         chain.append(node.inputs[0].producer)
     chain.append(chain[-1].inputs[0].producer)
     affine = Affine.of(chain[-1])
