@@ -11,8 +11,9 @@ from mxops._core import Array
 import numpy as np
 import scipy.linalg
 
-PATCHES = 12_000
-MOST_PATCH_VALUES = 2**26
+FEWEST_PATCHES, MOST_PATCHES = 12_000, 32_000
+USUAL_PATCH_VALUES, MOST_PATCH_VALUES = 2**24, 2**26
+"""A narrow layer can afford more patches, and a very wide one only fewer."""
 WIDEST = 8192
 """The covariance of more inputs would take too much memory and time."""
 FEWEST_FOR_MOMENTS = 16
@@ -60,8 +61,9 @@ class FittedFilters:
 
 
 def patches_wanted(geometry: Geometry, most_values: int = MOST_PATCH_VALUES) -> int:
-    fitting = min(most_values, MOST_PATCH_VALUES) // (geometry.groups * geometry.fan_in)
-    return max(FEWEST_FOR_MOMENTS, min(PATCHES, fitting))
+    size = geometry.groups * geometry.fan_in + geometry.filter_count
+    usual = min(max(USUAL_PATCH_VALUES // size, FEWEST_PATCHES), MOST_PATCHES)
+    return max(FEWEST_FOR_MOMENTS, min(usual, min(most_values, MOST_PATCH_VALUES) // size))
 
 
 def fit_filters(

@@ -1,4 +1,4 @@
-"""A step for each channel of a layer's input: a gain before the quantizer, undone in the weights."""
+"""A step for each channel of an input: a gain before the quantizer, undone in the weights."""
 
 from __future__ import annotations
 
@@ -9,10 +9,10 @@ from mxops._core import Array
 
 import numpy as np
 
-LEAST_BENEFIT = 1.25
-"""Gains must divide the noise by this, as they can cost an export a pass over the input."""
-NEGLIGIBLE_NOISE = 0.0
-"""As a share of the output's power."""
+LEAST_BENEFIT, LEAST_COSTLY_BENEFIT = 1.1, 1.5
+"""Gains must divide the noise by this. They are costly if others read the input without them."""
+LEFT_BY_FEEDBACK = 0.25
+"""Roughly, of the noise from rounding weights to their nearest levels."""
 LEAST_INFLUENCE = 0.1
 """Over the median. A channel that was nearly silent on this data needs room on other data."""
 
@@ -47,13 +47,14 @@ class Channels:
         gains = np.ones_like(self.ranges) if gains is None else gains
         return fit_levels(self.pixels, bits, gains, self.importance / gains**2)
 
-    def choose(self, weight_bits: int, bits: int) -> tuple[Array | None, InputLevels]:
+    def choose(self, weight_bits: int, bits: int, is_costly: bool = False) -> tuple[Array | None, InputLevels]:
         """The gains, if they are worth having, and the levels that go with the choice."""
+        benefit = LEAST_COSTLY_BENEFIT if is_costly else LEAST_BENEFIT
         plain = self.levels(bits, None)
         noise = plain.error + self._weight_noise(weight_bits, np.ones_like(self.ranges))
-        if noise > NEGLIGIBLE_NOISE and (gains := self._balancing_gains()) is not None:
+        if (gains := self._balancing_gains()) is not None:
             levels = self.levels(bits, gains)
-            if (levels.error + self._weight_noise(weight_bits, gains)) * LEAST_BENEFIT < noise:
+            if (levels.error + self._weight_noise(weight_bits, gains)) * benefit < noise:
                 return gains, levels
         return None, plain
 
@@ -75,11 +76,10 @@ class Channels:
         return np.asarray(gains / np.exp(np.log(gains).mean()), np.float32)
 
     def _weight_noise(self, bits: int, gains: Array) -> float:
-        """That of rounding to the nearest level, with steps that clip nothing."""
         squares = gains.reshape(len(self._largest_squares), 1, -1).astype(np.float64) ** 2
         steps_squared = (self._largest_squares / squares).max(axis=2) / 4.0 ** (bits - 1)
         powers = (self.powers.reshape(squares.shape) * squares).sum(axis=2)
-        return float((steps_squared * powers).sum() / 12)
+        return float((steps_squared * powers).sum() / 12 * LEFT_BY_FEEDBACK)
 
 
 def _ratio(above: Array, below: Array, otherwise: float = 0.0) -> Array:

@@ -14,6 +14,8 @@ SAMPLED_VALUES = 2**16
 SEARCHED_BITS = 10
 """With more, clipping gains next to nothing."""
 CANDIDATES = 96
+CLIPPING_COST = 4
+"""Rounding errors are noise. Clipping errors follow the signal, and add up from layer to layer."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ class InputLevels:
 
 
 def fit_levels(pixels: Sequence[Array], bits: int, gains: Array, importance: Array) -> InputLevels:
-    """For `pixels` times `gains`, not all zero. An error in a channel counts by its `importance`."""
+    """For `pixels` times `gains`, not all zero. A channel's errors count by its `importance`."""
     values, channels, shares = _sample(pixels, gains.astype(np.float32))
     scale = float(np.abs(values).max())
     sums = _RunningSums(values.astype(np.float64) / scale, shares * importance[channels])
@@ -94,12 +96,14 @@ class _RunningSums:
         def error(sums: Array) -> Array:
             return np.asarray(sums[2] - 2 * levels * sums[1] + levels**2 * sums[0])
 
+        # With few levels, much has to be clipped, and the next layer's refit makes up for it.
+        cost = CLIPPING_COST if top > 7 else 1
         before, through = (self.below(levels + side * steps[:, None]) for side in (-0.5, 0.5))
         inner = error(through - before)
         running = inner.cumsum(axis=1)
         lowest = top - np.arange(top + 1)
-        from_below = error(before) + inner - running
-        from_above = error(self.sums[:, -1, None, None] - through) + running
+        from_below = cost * error(before) + inner - running
+        from_above = cost * error(self.sums[:, -1, None, None] - through) + running
         return np.asarray(from_below[:, lowest] + from_above[:, lowest + top])
 
 

@@ -13,7 +13,7 @@ HUGE = 4
 
 
 def outlying_samples(peaks: Array) -> Array:
-    """The samples that dwarf the others. `peaks` has the largest magnitudes, by place and sample."""
+    """The samples that dwarf the others. `peaks` has largest magnitudes, by place and sample."""
     count = peaks.shape[1]
     if count < 3:
         return np.zeros(0, np.intp)

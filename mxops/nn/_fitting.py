@@ -7,7 +7,7 @@ grows with the depth and not with its square, and only the values at one layer a
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from typing import Any
 
@@ -15,6 +15,7 @@ from mxops._calibration.filters import Aim, patches_wanted
 from mxops._calibration.gains import Channels
 from mxops._calibration.inputs import InputLevels
 from mxops._core import Array
+from mxops._graph import Value
 from mxops.nn._fits import Fit
 from mxops.nn._samples import Batch
 from mxops.nn._sites import EMBEDDING, Arrival, Call, Run, Runner, Site, complete
@@ -47,7 +48,7 @@ class Fitter:
         self._runner, self._fits, self._seen = runner, fits, seen
         self._random = np.random.default_rng(0)
         self._done: set[Call] = set()
-        self._plain_levels: dict[tuple[Hashable, int], InputLevels] = {}
+        self._plain_levels: dict[tuple[Value, int], InputLevels] = {}
 
     def fit(self, batches: Sequence[Batch], verbose: bool) -> None:
         self._fit_shared_weights(batches)
@@ -113,13 +114,14 @@ class Fitter:
         if fit.is_fitted:
             levels = channels.levels(bits, fit.gains)
         else:
-            fit.gains, levels = channels.choose(fit.weight_bits, bits)
+            is_costly = source is not None and source.sole_reader is None
+            fit.gains, levels = channels.choose(fit.weight_bits, bits, is_costly)
         if fit.gains is None and source is not None:  # An export can then encode the value once.
             levels = self._plain_levels.setdefault((source, bits), levels)
         fit.levels[call] = levels
 
     def _fit_shared_weights(self, batches: Sequence[Batch]) -> None:
-        """Their later calls depend on how they are rounded, so they go by the float net's inputs."""
+        """Their later calls depend on how they are rounded, so they go by the float net."""
         fits = list(dict.fromkeys(self._fits.values()))
         for fit in fits:
             if fit.geometry is None:

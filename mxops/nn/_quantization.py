@@ -93,9 +93,9 @@ def quantize(
         )
     if result.is_ruined:
         warnings.warn(
-            f"the quantized model is ruined: its outputs' error is {result.error_share:.0%} of what "
-            "varies in them. Check that the data is prepared as in training. Then give more bits "
-            "to the layers with the most damage, or train the copy.",
+            f"the quantized model is ruined: its error is {result.error_share:.0%} of what "
+            "varies in its outputs. Check that the data is prepared as in training. Then give "
+            "more bits to the layers with the most damage, or train the copy.",
             stacklevel=2,
         )
     return net

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Hashable, Mapping
+from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 from mxops._calibration.geometry import Geometry
 from mxops._core import Shape
+from mxops._graph import Value
 from mxops._graph.attributes import read_settings
 from mxops.nn._learned import LearnedQuantizer
 
@@ -120,8 +121,8 @@ class Arrival:
     call: Call
     x: Any
     bias: Any
-    source: Hashable = None
-    """The same for layers that read the same value, if that is known."""
+    source: Value | None = None
+    """The input in the model's graph, if there is one."""
     residual: Any = None
     """What is then added to the product times `scale`."""
     scale: Any = 1.0

@@ -1,4 +1,4 @@
-"""A pass of the float net over the data: which layers run, on what, and which samples to distrust."""
+"""A pass of the float net over the data: which layers run, and which samples to distrust."""
 
 from __future__ import annotations
 
