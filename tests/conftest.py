@@ -8,7 +8,9 @@ import hypothesis
 import mxnet as mx
 import pytest
 
+from models import imported
 from processes import ONEDNN_CACHE, ROOT
+from quantizing import Eager
 
 # With it, one test's BatchNorm can crash another's (docs/limits.md). New processes get it back.
 os.environ[ONEDNN_CACHE] = "0"
@@ -70,3 +72,16 @@ def own_cache_of_kernels():
 def no_errors_left_behind():
     yield
     mx.nd.waitall()
+
+
+@pytest.fixture(params=["blocks", "checkpoint"])
+def stored(request, tmp_path):
+    """Gives a net as it is, or as a SymbolBlock."""
+    return lambda net, *x: net if request.param == "blocks" else imported(net, tmp_path, *x)
+
+
+@pytest.fixture(params=["blocks", "checkpoint", "eager"])
+def held(request, tmp_path):
+    """The same, or in a block that has no graph."""
+    forms = {"blocks": lambda net, *x: net, "eager": lambda net, *x: Eager(net)}
+    return forms.get(request.param, lambda net, *x: imported(net, tmp_path, *x))

@@ -29,16 +29,21 @@ class Aim:
 
     outputs: Array
     """The float net's."""
+    counts: Array
+    """How many pixels each patch stands for."""
     owed: Array | None = None
     """What a sum after the layer lacks in its other term."""
+
+    def mean(self, values: Array) -> Array:
+        return np.asarray((self.counts / self.counts.sum())[None] @ values)
 
     @property
     def total(self) -> Array:
         if self.owed is None:
             return self.outputs
         # A filter that a BatchNorm has all but silenced must not turn into another.
-        own = self.outputs.std(axis=1, keepdims=True)
-        extra = np.sqrt(np.square(self.owed).mean(axis=1, keepdims=True))
+        own = np.sqrt(self.mean(np.square(self.outputs - self.mean(self.outputs))))
+        extra = np.sqrt(self.mean(np.square(self.owed)))
         share = np.divide(own, extra, np.ones_like(own), where=extra > own)
         return np.asarray(self.outputs + share * self.owed)
 
@@ -79,9 +84,12 @@ def fit_filters(
     weights, wanted, spread_of = weights * unit, aim.total, aim.outputs
     means, wanted_means = np.zeros_like(patches[:, :1]), np.zeros_like(wanted[:, :1])
     if shifts and has_moments:
-        means, wanted_means = _mean(patches), _mean(wanted)
+        means, wanted_means = aim.mean(patches), aim.mean(wanted)
         patches -= means
-        wanted, spread_of = wanted - wanted_means, spread_of - _mean(spread_of)
+        wanted, spread_of = wanted - wanted_means, spread_of - aim.mean(spread_of)
+    roots = np.sqrt(aim.counts / aim.counts.mean())[:, None]
+    patches *= roots
+    wanted, spread_of = wanted * roots, spread_of * roots
 
     def finished(weights: Array) -> Filters:
         return Filters(weights / unit, (wanted_means - means @ weights.swapaxes(1, 2))[:, 0])
@@ -113,10 +121,6 @@ def nearest_steps(weight: Array, axis: int, bits: int) -> Array:
     rows = np.moveaxis(weight, axis, 0).reshape(1, weight.shape[axis], -1).astype(np.float32)
     rounder = Rounder(bits)
     return rounder.without_zeros(rounder.steps(rows, np.ones_like(rows[:, 0]))).ravel()
-
-
-def _mean(values: Array) -> Array:
-    return np.asarray(values.mean(axis=1, keepdims=True, dtype=np.float64), np.float32)
 
 
 def _spread_gains(found: Array, wanted: Array) -> Array:

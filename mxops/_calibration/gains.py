@@ -47,7 +47,9 @@ class Channels:
         gains = np.ones_like(self.ranges) if gains is None else gains
         return fit_levels(self.pixels, bits, gains, self.importance / gains**2)
 
-    def choose(self, weight_bits: int, bits: int, is_costly: bool = False) -> tuple[Array | None, InputLevels]:
+    def choose(
+        self, weight_bits: int, bits: int, is_costly: bool = False
+    ) -> tuple[Array | None, InputLevels]:
         """The gains, if they are worth having, and the levels that go with the choice."""
         benefit = LEAST_COSTLY_BENEFIT if is_costly else LEAST_BENEFIT
         plain = self.levels(bits, None)

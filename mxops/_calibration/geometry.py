@@ -85,18 +85,30 @@ class Geometry:
         by_tap = patches.reshape(self.groups, -1, self.channels // self.groups)
         return by_tap.swapaxes(0, 1).reshape(-1, self.channels)
 
-    def places(self, output_shape: Shape, count: float, random: np.random.Generator) -> Array:
-        """Up to `count` of the output's pixels, numbered through the batch."""
-        total = math.prod(output_shape) // self.filter_count
-        return np.sort(random.choice(total, min(total, math.ceil(count)), replace=False))
+    def places(self, y: Array, count: float, random: np.random.Generator) -> tuple[Array, Array]:
+        """About `count` of the output's pixels, and how many each stands for.
+
+        Half are drawn by their energy. An even draw would miss a few peaks that are the signal.
+        """
+        by_filter = self._by_filter(y)
+        deviations = by_filter - by_filter.mean(axis=(0, 2), keepdims=True)
+        energies = np.einsum("ifp,ifp->ip", deviations, deviations).ravel().astype(np.float64)
+        total, chances = energies.sum(), np.ones(len(energies))
+        if count < len(energies):
+            by_energy = energies / total if 0 < total < np.inf else 1 / len(energies)
+            chances = np.minimum(1, max(count, 32) / 2 * (chances / len(energies) + by_energy))
+        places = np.flatnonzero(random.random(len(chances)) < chances)
+        return places, (1 / chances[places]).astype(np.float32)
+
+    def _by_filter(self, y: Array) -> Array:
+        """The output in three axes, with the filters in the middle."""
+        is_first = self.stride and not self.channels_last
+        return y.reshape(*y.shape[:2], -1) if is_first else y.reshape(-1, self.filter_count, 1)
 
     def outputs(self, y: Array, places: Array) -> Array:
         """By group, place and filter."""
-        if self.stride and not self.channels_last:
-            y = y.reshape(*y.shape[:2], -1)
-            rows = y[places // y.shape[2], :, places % y.shape[2]]
-        else:
-            rows = y.reshape(-1, self.filter_count)[places]
+        y = self._by_filter(y)
+        rows = y[places // y.shape[2], :, places % y.shape[2]]
         return rows.astype(np.float32).reshape(len(places), self.groups, -1).swapaxes(0, 1)
 
     def patches(self, x: Array, output_shape: Shape, places: Array) -> Array:

@@ -32,7 +32,11 @@ class Layer:
     def is_low_bit(self) -> bool:
         """Whether its weights have a grid with one step, or with one for each filter."""
         grid = self.linear.weight.grid
-        return grid is not None and not grid.is_lopsided and (grid.axis in (None, 0) or self.linear.is_transposed)
+        return (
+            grid is not None
+            and not grid.is_lopsided
+            and (grid.axis in (None, 0) or self.linear.is_transposed)
+        )
 
 
 def find_layers(graph: Graph, accepts: Callable[[Layer, object], bool]) -> list[Layer]:

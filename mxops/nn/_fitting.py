@@ -128,7 +128,7 @@ class Fitter:
                 fit.to_nearest()
         if not (shared := [fit for fit in fits if fit.is_shared]):
             return
-        sampled: dict[Call, list[Array]] = {}
+        sampled: dict[Call, list[tuple[Array, Array]]] = {}
         total = sum(len(batch.pieces) for batch in batches)
 
         def sample(arrival: Arrival) -> Any:
@@ -138,19 +138,19 @@ class Fitter:
                 geometry = call.site.geometry(arrival.x.shape)
                 wanted = patches_wanted(geometry, MOST_SHARED_VALUES // len(shared))
                 count = wanted / len(fit.calls) * len(batch.pieces) / total
-                places = geometry.places(y.shape, count, self._random)
+                places, counts = geometry.places(y.asnumpy(), count, self._random)
                 patches = geometry.patches(arrival.x.asnumpy(), y.shape, places)
-                sampled.setdefault(call, []).append(patches)
+                sampled.setdefault(call, []).append((patches, counts))
             return y
 
         for batch in batches:
             complete(self._runner.start(batch.inputs), sample)
         for fit in shared:
-            own = {c: np.concatenate(sampled.pop(c), axis=1) for c in fit.calls if c in sampled}
+            own = {c: _joined(sampled.pop(c)) for c in fit.calls if c in sampled}
             if own and not fit.is_fitted:
                 _fit_to_calls(fit, list(own.values()))
             for call in self._seen.repeated & own.keys():
-                self._fit_repeated_input(fit, call, own[call])
+                self._fit_repeated_input(fit, call, own[call][0])
 
     def _fit_repeated_input(self, fit: Fit, call: Call, patches: Array) -> None:
         """One step must serve all the times that a `SymbolBlock` runs, and not only the first."""
@@ -161,16 +161,20 @@ class Fitter:
         self._done.add(call)
 
 
-def _fit_to_calls(fit: Fit, by_call: Sequence[Array]) -> None:
+def _joined(parts: Sequence[tuple[Array, ...]]) -> tuple[Array, ...]:
+    """Along the axis of the patches."""
+    return tuple(np.concatenate(each, axis=min(each[0].ndim - 1, 1)) for each in zip(*parts))
+
+
+def _fit_to_calls(fit: Fit, by_call: Sequence[tuple[Array, ...]]) -> None:
     """Each call counts alike, however small its inputs are."""
     geometry = fit.geometry
     assert geometry is not None
-    sizes = (np.sqrt(np.square(each, dtype=np.float64).mean()) or 1 for each in by_call)
-    patches = np.concatenate(
-        [each / np.float32(size) for each, size in zip(by_call, sizes)], axis=1
+    patches, counts = _joined(
+        [(x / (np.abs(x).mean() or 1), counts / counts.sum()) for x, counts in by_call]
     )
     filters = fit.filters(geometry)
-    aim = Aim(patches @ filters.reshape(*filters.shape[:2], -1).swapaxes(1, 2))
+    aim = Aim(patches @ filters.reshape(*filters.shape[:2], -1).swapaxes(1, 2), counts)
     if (bits := min(fit.input_bits.values())) != FULL_PRECISION and patches.any():
         fit.gains, _ = Channels([geometry.pixels_in(patches)], filters).choose(
             fit.weight_bits, bits
@@ -187,15 +191,16 @@ class _Targets:
         assert fit.geometry is not None
         self._fit, self._geometry, self._random = fit, fit.geometry, random
         self._rate = patches_wanted(fit.geometry) / (sum(each.x.size for each in arrivals) or 1)
-        self._parts: list[tuple[Array, Array, Array]] = []
+        self._parts: list[tuple[Array, ...]] = []
 
     def add(self, arrival: Arrival, exact: Arrival, product: Any) -> None:
         if not product.size:
             return
         geometry = self._geometry
-        places = geometry.places(product.shape, self._rate * arrival.x.size, self._random)
+        y = product.asnumpy()
+        places, counts = geometry.places(y, self._rate * arrival.x.size, self._random)
         patches = geometry.patches(self._fit.quantized(arrival).asnumpy(), product.shape, places)
-        outputs = geometry.outputs(product.asnumpy(), places)
+        outputs = geometry.outputs(y, places)
         by_filter = (geometry.groups, 1, -1)
         if exact.bias is not None:
             outputs -= exact.bias.asnumpy().reshape(by_filter)
@@ -204,10 +209,10 @@ class _Targets:
             lack = geometry.outputs((exact.residual - arrival.residual).asnumpy(), places)
             scales = np.broadcast_to(arrival.scale, geometry.filter_count).reshape(by_filter)
             np.divide(lack, scales, owed, where=np.isfinite(lack) & (abs(scales) > 1e-12))
-        self._parts.append((patches, outputs, owed))
+        self._parts.append((patches, outputs, counts, owed))
 
     def fit_weights(self) -> None:
         if self._parts:
-            patches, outputs, owed = (np.concatenate(each, axis=1) for each in zip(*self._parts))
+            patches, *aim = _joined(self._parts)
             self._parts.clear()
-            self._fit.to_patches(patches, Aim(outputs, owed))
+            self._fit.to_patches(patches, Aim(*aim))

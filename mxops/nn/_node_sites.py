@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from mxops._graph import VARIABLE, Graph, Node, Value
 from mxops._graph.blocks import block_name, call_on_variables, graph_of, set_graph, working_nodes
-from mxops._graph.kinds import Linear, Quantize, weight_chain
+from mxops._graph.kinds import Linear, Quantize, has_open_extent, weight_chain
 from mxops.nn._learned import LearnedQuantizer, widest
 from mxops.nn._sites import EMBEDDING, HAS_QUANTIZERS, Additions, Site, StoredNames
 from mxops.nn._trees import has_weights
@@ -38,10 +38,12 @@ class NodeSite(Site):
         gain, quantizers = additions.input_gain, additions.input_quantizers
         for number, node in enumerate(self.nodes):
             x, weight, *bias = node.inputs
-            if gain:
+            # Such zeros learn their batch size from the layer, which a node between would hide.
+            is_data = not has_open_extent(x.producer)
+            if gain and is_data:
                 factors = self._variable(gain)
                 x = Node("broadcast_mul", f"{self.label}_x_scaled", [x, factors], {}).output
-            if quantizers:
+            if quantizers and is_data:
                 x = self._quantized(x, quantizers.get(number) or widest(quantizers.values()))
             if additions.weight_quantizer:
                 weight = self._quantized(weight, additions.weight_quantizer)

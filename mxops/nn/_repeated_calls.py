@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from mxops.nn._learned import LearnedQuantizer, widest
-from mxops.nn._trees import OwnHook, blocks_in
+from mxops.nn._trees import blocks_in
 
 from mxnet import gluon
 
@@ -27,29 +27,32 @@ class QuantizerPerCall(gluon.HybridBlock):
         return quantizer(x)
 
 
-class _PassMarker(OwnHook):
-    def __init__(self, net: gluon.Block, calls: int | None) -> None:
-        self.calls = calls
-        self.counters = _counters_in(net)
+class _CountingForward:
+    """Stands in for a net's `forward`. Gluon would warn of hooks at every ``hybridize``."""
+
+    def __init__(self, net: gluon.Block) -> None:
+        self.net, self.counters = net, _counters_in(net)
         self.holders = [block for block in blocks_in(net)[1:] if _counters_in(block)]
 
-    def __call__(self, *_: Any) -> None:
-        for counter in self.counters:
-            counter.calls = self.calls
-        # A part that is compiled on its own would keep the step of its first call.
-        for holder in self.holders:
+    def __call__(self, *inputs: Any) -> Any:
+        for holder in self.holders:  # Compiled by itself, it would keep its first call's step.
             holder._active = False
+        for counter in self.counters:
+            counter.calls = 0
+        try:
+            return type(self.net).forward(self.net, *inputs)
+        finally:
+            for counter in self.counters:
+                counter.calls = None
 
 
 def count_calls(net: gluon.Block) -> None:
     """Tells the quantizers in `net` when its passes begin and end, in place of any earlier net."""
     for block in blocks_in(net):
-        for hooks in (block._forward_pre_hooks, block._forward_hooks):
-            for key in [key for key, hook in hooks.items() if isinstance(hook, _PassMarker)]:
-                del hooks[key]
+        if isinstance(block.forward, _CountingForward):
+            del block.forward
     if _counters_in(net):
-        net.register_forward_pre_hook(_PassMarker(net, 0))
-        net.register_forward_hook(_PassMarker(net, None))
+        net.forward = _CountingForward(net)
 
 
 def _counters_in(net: gluon.Block) -> list[QuantizerPerCall]:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import heapq
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,7 +21,7 @@ from tqdm import tqdm
 
 MOST_SAMPLES, ENOUGH_SAMPLES = 4096, 64
 MOST_VALUES, ENOUGH_VALUES = 2**26, 2**23
-"""In the largest input of a layer, over all samples. Reading stops adding when both are enough."""
+"""In the largest input of a layer, over all samples. Data is enough if it is by both."""
 MOST_BATCHES = 128
 VALUES_PER_BATCH = 2**21
 SAMPLES_PER_CUT = 32
@@ -83,15 +84,18 @@ class Samples:
         least = 0.0
         batches = tqdm(self._batches, "Reading", unit="batch", leave=False, disable=not verbose)
         for number, (inputs, padding) in enumerate(batches, 1):
-            for start, rows in self._cuts(inputs, _count(inputs) - padding):
-                if (rank := random.random()) > least:
-                    origin = f"sample {start}" if self._is_whole else f"batch {number}"
-                    piece = Piece(_rows(inputs, rows), origin)
-                    heapq.heappush(kept, (rank, piece))
-                    used += self._share(piece)
-                    while used > 1 + 1e-9 and len(kept) > 2:
-                        least, dropped = heapq.heappop(kept)
-                        used -= self._share(dropped)
+            count = _count(inputs) - padding
+            ranks = random.random(count // self._cut if self._are_apart or self._is_whole else 1)
+            for index in ranks.argsort()[::-1]:
+                if ranks[index] <= least:
+                    break
+                origin = f"sample {index * self._cut}" if self._is_whole else f"batch {number}"
+                piece = Piece(_rows(inputs, self._rows_of(index, count, _count(inputs))), origin)
+                heapq.heappush(kept, (ranks[index], piece))
+                used += self._share(piece)
+                while used > 1 + 1e-9 and len(kept) > 2:
+                    least, dropped = heapq.heappop(kept)
+                    used -= self._share(dropped)
         return [piece for _, piece in sorted(kept, reverse=True)]
 
     def batched(self, pieces: Iterable[Piece]) -> list[Batch]:
@@ -117,12 +121,11 @@ class Samples:
         as_batch = 0 if self._are_apart else 1 / MOST_BATCHES
         return max(enough, count / MOST_SAMPLES, values / MOST_VALUES, as_batch)
 
-    def _cuts(self, inputs: list[Any], count: int) -> Iterator[tuple[int, Any]]:
+    def _rows_of(self, piece: int, real: int, count: int) -> Any:
         if self._are_apart or self._is_whole:
-            for start in range(0, count - self._cut + 1, self._cut):
-                yield start, slice(start, start + self._cut)
-        else:  # The net may need the full batch, so real samples take the place of padding.
-            yield 0, slice(None) if count == _count(inputs) else np.arange(_count(inputs)) % count
+            return slice(piece * self._cut, (piece + 1) * self._cut)
+        # The net may need the full batch, so real samples take the place of padding.
+        return slice(None) if real == count else np.arange(count) % real
 
     def _takes_samples_apart(self, inputs: list[Any]) -> bool:
         """Whether two samples give together what they give alone."""
@@ -169,7 +172,7 @@ def _count(inputs: list[Any]) -> int:
 
 
 def _size(inputs: list[Any]) -> int:
-    return int(sum(each.size for each in arrays_in(inputs)))
+    return int(sum(math.prod(each.shape) for each in arrays_in(inputs)))
 
 
 def _rows(inputs: list[Any], rows: Any) -> list[Any]:

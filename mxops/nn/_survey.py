@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -62,7 +63,7 @@ def largest_input(runner: Runner, inputs: list[Any]) -> int:
     sizes = [0]
 
     def see(arrival: Arrival) -> Any:
-        sizes.append(arrival.x.size)
+        sizes.append(math.prod(arrival.x.shape))
         return arrival.in_float()
 
     complete(runner.start(inputs), see)

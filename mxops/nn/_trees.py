@@ -18,10 +18,6 @@ WEIGHTED = (nn.Dense, nn.conv_layers._Conv)
 ARRAYS = (mx.nd.NDArray, np.ndarray)
 
 
-class OwnHook:
-    """A hook that is a part of how the net computes, and no observer."""
-
-
 def walk(block: gluon.Block, path: str = "") -> Iterator[tuple[str, gluon.Block]]:
     """Parents first, in the order of registration, with paths such as ``features.0``."""
     yield path, block
@@ -87,7 +83,7 @@ def predicting_block_by_block(net: gluon.Block) -> Iterator[None]:
 def without_hooks(net: gluon.Block) -> Iterator[None]:
     """The user's hooks are for the user's own calls. Hooks that are added meanwhile do run."""
     every = [hooks for b in blocks_in(net) for hooks in (b._forward_pre_hooks, b._forward_hooks)]
-    held = [{k: h.pop(k) for k in list(h) if not isinstance(h[k], OwnHook)} for h in every]
+    held = [{key: hooks.pop(key) for key in list(hooks)} for hooks in every]
     try:
         yield
     finally:
@@ -120,8 +116,9 @@ def predict(net: gluon.Block, inputs: list[Any]) -> list[Any]:
 
 def assign(parameter: gluon.Parameter, values: Any) -> None:
     """Also to one that has no values yet. That takes their dtype."""
-    dtype = parameter.list_data()[0].dtype if parameter._data else values.dtype
-    array = (mx.np.array if mx.is_np_array() else mx.nd.array)(values, dtype=dtype)
+    old = parameter._data[0] if parameter._data else values
+    is_numpy = isinstance(old, mx.np.ndarray) if parameter._data else mx.is_np_array()
+    array = (mx.np.array if is_numpy else mx.nd.array)(values, dtype=old.dtype)
     parameter._load_init(array, None, cast_dtype=True, dtype_source="saved")
     parameter.shape = array.shape  # A SymbolBlock's would stay unknown.
 

@@ -230,7 +230,10 @@ def lopsided(bits):
 
 
 WEIGHT_CODINGS = list(itertools.product(range(1, 9), ("unsigned", "signed", "odd")))
-DATA_CODINGS = [SIGN, *(kind(bits) for bits in range(1, 9) for kind in (unsigned, signed, lopsided))]
+DATA_CODINGS = [
+    SIGN,
+    *(kind(bits) for bits in range(1, 9) for kind in (unsigned, signed, lopsided)),
+]
 PRODUCTS = [
     (SIGN, SIGN),
     ((2, "signed"), signed(2)),
@@ -281,7 +284,9 @@ def _geometries(w, x):
 
 CASES = [
     *(case for product in PRODUCTS for case in _geometries(*product)),
-    Layer((2, 32, 5, 6), 9, (4, "signed"), lopsided(4), output_form=CODES, output_coding=lopsided(3)),
+    Layer(
+        (2, 32, 5, 6), 9, (4, "signed"), lopsided(4), output_form=CODES, output_coding=lopsided(3)
+    ),
     Layer((2, 20, 5, 6), 20, (8, "signed"), lopsided(8), groups=20),
     Pool((2, 9, 21), **pooling((3,), (2,), (1,))),
     Pool((2, 7, 8, 5), **pooling((3, 2), (2, 2), (1, 0), pool_ceil=True)),

@@ -1,0 +1,166 @@
+"""Each step of quantize's method, on a small net that needs it, or against a plain reference."""
+
+from mxops._calibration.filters import WIDEST, Aim, fit_filters
+from mxops._calibration.geometry import Geometry
+from mxops._calibration.rounding import Rounder
+from mxops.nn import quantize
+
+import mxnet as mx
+import numpy as np
+import pytest
+from mxnet.gluon import nn
+
+from models import levels, sequence
+from quantizing import Wired, decibels, normal, quietly, ready
+
+pytestmark = pytest.mark.filterwarnings("ignore:Cannot decide type", "ignore:.*is ruined")
+RANDOM = np.random.default_rng(0)
+
+
+def correlated(count, width, seed=0):
+    """A few strong directions, as in a trained net."""
+    mixing = np.random.default_rng(9).normal(size=(width, width)) * 0.8 ** np.arange(width)[:, None]
+    noise = np.random.default_rng(seed).normal(size=(2, count, width))
+    return (noise[0] @ mixing + 0.1 * noise[1]).astype(np.float32)
+
+
+def test_a_layer_makes_up_for_the_one_before(held):
+    x, other = normal(400, 8), normal(100, 8, seed=1)
+    net = held(ready(sequence(nn.Dense(64, prefix="a_"), nn.Dense(8, prefix="b_")), x), x)
+    alone, refitted = (quietly(net, x, 8, 32, skip, bits={"a": (2, 32)}) for skip in ("b", ()))
+    assert decibels(alone(other), net(other)) < 14
+    assert decibels(refitted(other), net(other)) > 30
+
+
+def test_a_layer_makes_up_for_the_other_term_of_its_sum(stored):
+    x, other = normal(16, 8, 8, 8), normal(4, 8, 8, 8, seed=1)
+    layers = {"body": nn.Conv2D(8, 3, padding=1), "norm": nn.BatchNorm()}
+    layers["skip"] = nn.Conv2D(8, 1, prefix="skip_")
+    net = ready(Wired(lambda F, n, x: n.norm(n.body(x)) + n.skip(x), **layers), x)
+    net.norm.gamma.set_data(mx.nd.array([3, -2] * 4))
+    net = stored(net, x)
+    assert decibels(quietly(net, x, 8, 32, bits={"skip": (2, 32)})(other), net(other)) > 26
+
+
+SAMPLES = {
+    "normal": RANDOM.normal(size=200_000),
+    "rectified": RANDOM.normal(size=20000).clip(0) * 1e4,
+    "leaky": np.maximum(*RANDOM.laplace(size=20000) * [[1e-6], [1e-7]]),
+    "negative": -RANDOM.random(20000),
+}
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+@pytest.mark.parametrize("bits", [1, 2, 3])
+def test_input_levels_have_the_least_squared_error(name, bits):
+    x = mx.nd.array(SAMPLES[name].reshape(1, -1, 1))
+    quantizer = quietly(ready(nn.Dense(1, flatten=False), x), x, 32, bits, ()).input_quantizer
+    values, top = x.asnumpy().ravel()[:5000], 2**bits - 1
+    steps = np.abs(values).max() / top * np.geomspace(0.03, 1.5, 60)[:, None]
+    others = [levels(values, steps, -zero, top - zero) for zero in range(top + 1)]
+    others += [np.sign(values) * steps] * (bits == 1)
+    least = np.square(np.array(others) - values).mean(axis=2).min()
+    assert np.square(quantizer(mx.nd.array(values)).asnumpy() - values).mean() < 1.03 * least
+
+
+@pytest.mark.parametrize(("bits", "least"), [(8, 38), (16, 80)])
+def test_many_bits_leave_little_error(bits, least):
+    x = normal(1, 4000, 16) + 1
+    layer = ready(nn.Dense(16, flatten=False), x)
+    assert decibels(quietly(layer, x, bits, bits)(x), layer(x)) > least
+
+
+def test_few_samples_are_not_overfitted():
+    x, other = normal(80, 64), normal(200, 64, seed=1)
+    layer = ready(nn.Dense(32), x)
+    assert decibels(quietly(layer, x, 4, 4, ())(other), layer(other)) > 14
+
+
+def test_a_step_serves_the_inputs_that_vary():
+    weights = RANDOM.normal(size=(8, 256)).astype(np.float32)
+    weights[:, :4] *= 10
+    x = normal(600, 256) * mx.nd.array([1e-3] * 4 + [1] * 252)
+    layer = ready(nn.Dense(8), x)
+    layer.weight.set_data(mx.nd.array(weights))
+    assert decibels(quietly(layer, x, 3, 32, ())(x), layer(x)) > 12.5
+
+
+def test_a_step_is_a_little_wider_than_that_of_least_squares():
+    x = normal(2000, 128)
+    layer = ready(nn.Dense(64), x)
+    layer.weight.set_data(normal(64, 128, seed=1))
+    weights, steps = layer.weight.data().asnumpy(), np.linspace(0.2, 0.6, 100)
+    errors = [np.square(levels(weights, step, -8, 7) - weights).sum(axis=1) for step in steps]
+    found = quietly(layer, x, 4, 32, ()).weight_quantizer.step
+    assert np.median(found / steps[np.argmin(errors, axis=0)]) == pytest.approx(1.15, abs=0.05)
+
+
+def gptq(values, covariance, low, high):
+    """As in the paper, one input at a time from the first, with the inverse."""
+    values, inverse = values.astype(float), np.linalg.inv(covariance.astype(float))
+    for i in range(values.shape[1]):
+        error = values[:, i] - levels(values[:, i], 1, low, high)
+        values -= np.outer(error, inverse[i] / inverse[i, i])
+        inverse -= np.outer(inverse[:, i], inverse[i]) / inverse[i, i]
+    return np.rint(values)
+
+
+def test_error_feedback_is_gptq():
+    x, values = correlated(500, 100), RANDOM.normal(0, 3, (6, 100)).astype(np.float32)
+    covariance = x.T @ x + 20 * np.eye(100, dtype=np.float32)
+    found = Rounder(4).with_feedback(values[None], np.linalg.cholesky(covariance)[None])[0]
+    wanted = gptq(values[:, ::-1], covariance[::-1, ::-1], -8, 7)[:, ::-1]
+    np.testing.assert_array_equal(found, wanted)
+
+
+def test_rounding_beats_gptq_alone_which_beats_the_nearest_levels():
+    x = correlated(4000, 48) * np.geomspace(0.3, 3, 48, dtype=np.float32)
+    weights = np.random.default_rng(1).normal(size=(256, 48)).astype(np.float32)
+    aim = Aim((x @ weights.T)[None], np.ones(len(x), np.float32))
+    fitted = fit_filters(weights[None], x[None].copy(), aim, 3, shifts=False, shared_steps=False)
+    steps, order, covariance = fitted.steps[:, None], np.argsort(-x.var(axis=0)), x.T @ x
+    damped = covariance + 0.005 * np.diag(covariance.diagonal())
+    alone = gptq((weights / steps)[:, order], damped[order][:, order], -4, 3)[:, order.argsort()]
+    rounded = fitted.rounded.weights[0], alone * steps, levels(weights, steps, -4, 3)
+    ours, theirs, nearest = (np.square(x @ (each - weights).T).mean() for each in rounded)
+    assert ours < 0.97 * theirs < 0.25 * nearest
+
+
+@pytest.mark.parametrize("use_bias", [True, False])
+def test_each_filter_keeps_its_mean_and_spread(use_bias, stored):
+    x = normal(1, 16, 40, 40).relu()
+    layer = stored(ready(nn.Conv2D(8, 1, use_bias=use_bias), x), x)
+    found, wanted = (
+        net(x).asnumpy()[0].reshape(8, -1) for net in (quietly(layer, x, 2, 2, ()), layer)
+    )
+    np.testing.assert_allclose(found.mean(axis=1), wanted.mean(axis=1), atol=1e-4)
+    np.testing.assert_allclose(found.std(axis=1), wanted.std(axis=1), rtol=1e-3)
+
+
+def test_a_layer_that_is_too_wide_says_so(capsys):
+    x = normal(20, WIDEST + 1)
+    layer = ready(nn.Dense(2), x)
+    assert decibels(quantize(layer, x)(x), layer(x)) > 30
+    assert "too wide: nearest levels" in capsys.readouterr().out
+
+
+WINDOWS = {"kernel": (3, 2), "stride": (2, 3), "dilate": (2, 1), "pad": (1, 2)}
+
+
+@pytest.mark.parametrize("channels_last", [False, True])
+@pytest.mark.parametrize("groups", [1, 2])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_patches_times_filters_are_the_layer(transposed, groups, channels_last):
+    """MXNet has channels last only on a GPU, so that layout is made here."""
+    shape = (4, 6 // groups, 3, 2) if transposed else (6, 4 // groups, 3, 2)
+    x, weight = (normal(*each) for each in ((2, 4, 7, 6), shape))
+    layer = mx.nd.Deconvolution if transposed else mx.nd.Convolution
+    y = layer(x, weight, num_filter=6, num_group=groups, no_bias=True, **WINDOWS)
+    x, weight, y = (np.moveaxis(a.asnumpy(), 1, -1 if channels_last else 1) for a in (x, weight, y))
+    windows = WINDOWS["stride"], WINDOWS["dilate"], WINDOWS["pad"]
+    geometry = Geometry(weight.shape, 4, *windows, groups, transposed, channels_last, rank=4)
+    places, filters = np.arange(y.size // 6), geometry.filters(weight)
+    matrices = filters.reshape(groups, 6 // groups, -1).swapaxes(1, 2)
+    products = geometry.patches(x, y.shape, places) @ matrices
+    np.testing.assert_allclose(products, geometry.outputs(y, places), atol=1e-5)
+    np.testing.assert_array_equal(geometry.weight(filters), weight)
