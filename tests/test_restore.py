@@ -75,11 +75,11 @@ def test_the_float_net_needs_no_values(is_numpy, tmp_path):
         np.testing.assert_array_equal(again(x).asnumpy(), saved(x).asnumpy())
 
 
-def test_a_file_without_duplicates(tmp_path):
+def test_tied_layers_need_their_duplicates(tmp_path):
     saved = quietly(trained(), X, 4, 6)
     saved.save_parameters(str(tmp_path / "saved.params"), deduplicate=True)
-    again = restore(varied(), tmp_path / "saved.params")
-    np.testing.assert_array_equal(again(X).asnumpy(), saved(X).asnumpy())
+    with pytest.raises(ValueError, match="share shared_weight .* without deduplicate"):
+        restore(varied(), tmp_path / "saved.params")
 
 
 @pytest.mark.parametrize("kind", ["blocks", "checkpoint"])
@@ -147,7 +147,8 @@ def test_every_export_and_inline(stored, tmp_path):
 
 
 def test_it_trains_with_its_gains_held(stored):
-    copy = quietly(stored(trained(), X), X, 4, 6)
+    """oneDNN cannot train a transposed layer with computed weights (docs/layers.md)."""
+    copy = quietly(stored(trained(), X), X, 4, 6, skip="up")
     before = values_of(copy)
     trainer = mx.gluon.Trainer(copy.collect_params(), "adam", {"wd": 0.01})
     with mx.autograd.record():

@@ -10,8 +10,8 @@ from mxops._core import Array
 
 import numpy as np
 
-RUINED_BELOW = 5.0
-"""In dB of the variation. The error is then over half as large as all that the net has to say."""
+RUINED_BELOW = 3.0
+"""In dB of the variation. The error then has half the power of all that the net has to say."""
 
 
 @dataclass(frozen=True)

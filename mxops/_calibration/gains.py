@@ -9,10 +9,12 @@ from mxops._core import Array
 
 import numpy as np
 
-LEAST_BENEFIT, LEAST_COSTLY_BENEFIT = 1.1, 1.5
-"""Gains must divide the noise by this. They are costly if others read the input without them."""
-LEFT_BY_FEEDBACK = 0.25
-"""Roughly, of the noise from rounding weights to their nearest levels."""
+LEAST_SHARE_SAVED = 0.05
+"""Of the noise, for gains to be worth having."""
+LEAST_COSTLY_SAVING = 5e-4
+"""Of the output's power. Gains are costly if others read the input without them."""
+WEIGHT_NOISE = 1.3
+"""Over the weights' power, times ``4**bits``: levels out to four deviations, and error feedback."""
 LEAST_INFLUENCE = 0.1
 """Over the median. A channel that was nearly silent on this data needs room on other data."""
 
@@ -40,8 +42,7 @@ class Channels:
         self.importance = (energies * scales).sum(axis=1).ravel()
         if not self.importance.any():
             self.importance += 1
-        largest = np.maximum(filters.max(axis=2), -filters.min(axis=2))
-        self._largest_squares = largest.astype(np.float64) ** 2 * scales * filters.shape[2]
+        self._groups = len(filters)
 
     def levels(self, bits: int, gains: Array | None) -> InputLevels:
         gains = np.ones_like(self.ranges) if gains is None else gains
@@ -51,12 +52,12 @@ class Channels:
         self, weight_bits: int, bits: int, is_costly: bool = False
     ) -> tuple[Array | None, InputLevels]:
         """The gains, if they are worth having, and the levels that go with the choice."""
-        benefit = LEAST_COSTLY_BENEFIT if is_costly else LEAST_BENEFIT
         plain = self.levels(bits, None)
         noise = plain.error + self._weight_noise(weight_bits, np.ones_like(self.ranges))
-        if (gains := self._balancing_gains()) is not None:
+        least = max(LEAST_SHARE_SAVED * noise, LEAST_COSTLY_SAVING * is_costly)
+        if noise > least and (gains := self._balancing_gains()) is not None:
             levels = self.levels(bits, gains)
-            if (levels.error + self._weight_noise(weight_bits, gains)) * benefit < noise:
+            if noise - levels.error - self._weight_noise(weight_bits, gains) > least:
                 return gains, levels
         return None, plain
 
@@ -78,10 +79,10 @@ class Channels:
         return np.asarray(gains / np.exp(np.log(gains).mean()), np.float32)
 
     def _weight_noise(self, bits: int, gains: Array) -> float:
-        squares = gains.reshape(len(self._largest_squares), 1, -1).astype(np.float64) ** 2
-        steps_squared = (self._largest_squares / squares).max(axis=2) / 4.0 ** (bits - 1)
-        powers = (self.powers.reshape(squares.shape) * squares).sum(axis=2)
-        return float((steps_squared * powers).sum() / 12 * LEFT_BY_FEEDBACK)
+        squares = gains.astype(np.float64) ** 2
+        weights = (self.importance / squares).reshape(self._groups, -1).mean(axis=1)
+        inputs = (self.powers * squares).reshape(self._groups, -1).sum(axis=1)
+        return float(weights @ inputs) * WEIGHT_NOISE / 4.0**bits
 
 
 def _ratio(above: Array, below: Array, otherwise: float = 0.0) -> Array:

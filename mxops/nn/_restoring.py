@@ -43,7 +43,12 @@ def restore(net: gluon.Block, file: str | os.PathLike[str]) -> gluon.Block:
         if not site.obstacle:
             users.setdefault(site.weight, []).append(site)
     made: dict[Site, Additions] = {}
-    for tied in users.values():
+    for weight, tied in users.items():
+        if tied[1:] and not stored.has_all(keys[weight]):
+            raise ValueError(
+                f"{file} does not show which of the layers that share {weight.name} are "
+                "quantized; save it without deduplicate=True"
+            )
         names_of = {site: [site.stored_names(path) for path in paths[site.block]] for site in tied}
         made |= {site: _input_side(site, names_of[site], stored) for site in tied}
         _add_weight_quantizers(made, names_of, stored)
@@ -69,6 +74,9 @@ class _Stored:
             raise self.misfit(f"its {key!r} has shape {array.shape}, and the net's has {shape}")
         assign(parameter, array)
         self._unused -= set(keys)
+
+    def has_all(self, keys: Sequence[str]) -> bool:
+        return all(key in self._arrays for key in keys)
 
     def matching(self, patterns: Sequence[str]) -> Iterator[tuple[Any, Array]]:
         """The groups of each match, and its array."""

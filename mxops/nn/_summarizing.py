@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from mxops._graph.blocks import block_name, graph_of, probe, working_nodes
-from mxops._graph.kinds import Linear, Quantize
+from mxops._graph.kinds import Linear, Quantize, weight_chain
 from mxops.nn._layers import QuantizedLayer, bits_of_block
 from mxops.nn._reports import print_table
 from mxops.nn._trees import WEIGHTED, blocks_in, on_arrays, predicting_block_by_block
@@ -134,6 +134,11 @@ def _block_row(block: gluon.Block, inputs: Any, output: Any, tally: _Tally) -> R
         transposed = getattr(block, "_op_name", "").lower() == "deconvolution"
         tally.add_layer(row, weight, bits, inputs[0] if transposed else outputs[0])
         tally.add_parameters(row, [block.weight], row.bits)
+    elif isinstance(block, QuantizedLayer):  # An embedding.
+        row.bits = bits_of_block(block.weight_quantizer)
+        tally.add_parameters(row, [block.weight], row.bits)
+        for quantizer in _weight_quantizers(block):
+            tally.add_parameters(row, quantizer.params.values())
     tally.add_parameters(row, block.params.values())
     return row
 
@@ -152,6 +157,9 @@ def _node_rows(block: gluon.SymbolBlock, inputs: Any, tally: _Tally) -> Iterator
             filtered = arrays[linear.data] if linear.is_transposed else output
             tally.add_layer(row, arrays[linear.weight], bits, filtered)
             name = linear.weight_chain[-1].name
+            tally.add_parameters(row, (p for p in parameters if p.name == name), row.bits)
+        elif node.op == "Embedding" and (of_table := Quantize.of(node.inputs[1].producer)):
+            row.bits, name = of_table.bits, weight_chain(node.inputs[1])[-1].name
             tally.add_parameters(row, (p for p in parameters if p.name == name), row.bits)
         tally.add_parameters(row, parameters)
         yield row
