@@ -18,7 +18,6 @@ WIDEST = 8192
 """The covariance of more inputs would take too much memory and time."""
 FEWEST_FOR_MOMENTS = 16
 """With fewer patches, a mean or a spread is mostly chance."""
-DAMPING, LEAST_DAMPING = 0.2, 0.003
 WIDENING = 1.15
 """Error feedback pushes weights outwards, and cannot make up for what is then clipped."""
 SPREAD_GAINS = (0.7, 1.4)
@@ -139,7 +138,7 @@ class _Covariance:
         self.order = variances.argsort(axis=1, kind="stable")[:, None]
         typical = variances.mean(axis=1, keepdims=True)
         floor = np.where(typical > 1e-20, 0.1 * typical, 1)
-        damping = (DAMPING * inputs / count + LEAST_DAMPING) * (0.9 * variances + floor)
+        damping = (0.2 * (inputs / count) ** 1.5 + 0.001) * (0.9 * variances + floor)
         self.matrix = np.empty((len(patches), inputs, inputs), np.float32)
         self.factor = np.empty_like(self.matrix)
         for group, (rows, (order,)) in enumerate(zip(patches, self.order)):

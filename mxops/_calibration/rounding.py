@@ -31,7 +31,7 @@ class Rounder:
         largest = np.maximum(filters.max(axis=2) / self.high, filters.min(axis=2) / self.low)
         largest = largest[..., None]
         if self.bits > SEARCHED_BITS:
-            return largest
+            return np.asarray(largest)
         unclipped = filters / np.where(largest > 0, largest, 1)
         shares = np.geomspace(min(0.08 * self.bits, 0.3), 1, CANDIDATES, dtype=np.float32)
         errors = []

@@ -54,10 +54,10 @@ def _inputs_of(batch: Any, net: gluon.Block, describer: Any) -> list[Any]:
     elif isinstance(batch, Mapping):
         items = _by_name(batch, input_names(net), needed)
     else:
-        items = batch if isinstance(batch, (list, tuple)) else [batch]
+        items = list(batch) if isinstance(batch, (list, tuple)) else [batch]
     if len(items) < needed:
         raise ValueError(f"the net takes {needed} inputs, but a batch of data has {len(items)}")
-    return list(map_arrays(_on_the_host, list(items[:taken]), others=_refuse))
+    return list(map_arrays(_on_the_host, items[:taken], others=_refuse))
 
 
 def _by_name(batch: Mapping[str, Any], names: Sequence[str], needed: int) -> list[Any]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -100,7 +101,7 @@ class GraphRunner:
         """Of two layers that meet in a sum, the larger makes up for the other."""
         claims = {}
         layers = [(node, linear) for node in self._calls if (linear := Linear.of(node))]
-        for node, linear in sorted(layers, key=lambda pair: np.size(pair[1].weight.constant)):
+        for node, linear in sorted(layers, key=lambda pair: math.prod(pair[1].weight.shape)):
             value, scale = node.output, np.ones(())
             while (reader := value.sole_reader) and not Add.of(reader):
                 affine = Affine.of(reader)

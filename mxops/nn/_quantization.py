@@ -13,7 +13,7 @@ from mxops.nn._damage import measure_damage, print_damage
 from mxops.nn._fitting import Fitter
 from mxops.nn._models import find_sites, float_copy, install, runner_for
 from mxops.nn._samples import Batch, Piece, Samples
-from mxops.nn._sites import Site, complete
+from mxops.nn._sites import Additions, Site, complete
 from mxops.nn._survey import largest_input, survey
 from mxops.nn._trees import arrays_in, predict, without_hooks
 
@@ -72,7 +72,7 @@ def quantize(
             count = max(2, RANKING_VALUES // max(1, largest * len(fits)))
             damage = measure_damage(runner, fits, samples.batched((held_out or fitting)[:count]))
 
-        additions = {}
+        additions: dict[Site, Additions] = {}
         for fit in dict.fromkeys(fits.values()):
             additions |= fit.apply(is_tied=not any(site.weight is fit.weight for site in left))
         install(net, sites, additions)

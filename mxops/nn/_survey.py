@@ -27,7 +27,7 @@ class Survey:
 
     def outliers(self, pieces: Sequence[Piece]) -> list[Piece]:
         rows = [[seen.get(piece, 0.0) for piece in pieces] for seen in self.peaks.values()]
-        return [pieces[i] for i in outlying_samples(np.reshape(rows, (len(rows), len(pieces))))]
+        return [pieces[int(i)] for i in outlying_samples(np.reshape(rows, (len(rows), len(pieces))))]
 
 
 def survey(runner: Runner, batches: Sequence[Batch]) -> Survey:
@@ -71,4 +71,4 @@ def largest_input(runner: Runner, inputs: list[Any]) -> int:
 
 
 def _peaks(rows: Array) -> Array:
-    return np.maximum(rows.max(axis=1), -rows.min(axis=1)).astype(np.float64)
+    return np.asarray(np.maximum(rows.max(axis=1), -rows.min(axis=1)), np.float64)

@@ -70,7 +70,7 @@ def _read_coding(value: Any, of_weights: bool) -> Coding | None:
     if value is None:
         return None
     require(isinstance(value, tuple) and len(value) in ((2,) if of_weights else (2, 4, 5)))
-    bits, kind, step, gain, zero = (*value, *(1.0, 1, 0)[len(value) - 2 :])
+    bits, kind, step, gain, zero = value + (1.0, 1, 0)[len(value) - 2 :]
     kind = str(kind).strip("'")  # As Python prints a word in a tuple.
     require(integer(bits, least=1) <= MAX_BITS and kind in (UNSIGNED, SIGNED, ODD))
     require(of_weights or kind != ODD or bits == 1)
