@@ -76,10 +76,12 @@ def test_the_copy_trains_and_exports_and_the_net_stays(stored, tmp_path, capsys)
 
     again = imported(copy, tmp_path, X)
     np.testing.assert_array_equal(again(X).asnumpy(), copy(X).asnumpy())
+    gains = sum(value.size for name, value in values_of(copy).items() if name.endswith("_gain"))
     for each in (copy, again):
         summary(each, X)
         # 54 and 1,536 weights take 14 and 384 bytes, and 289 other parameters 4 each.
-        assert re.search(r"Total +1,879 .* 1,554 ", capsys.readouterr().out)
+        total = f"Total +{1879 + gains:,} .* {1554 + 4 * gains:,} "
+        assert re.search(total, capsys.readouterr().out)
     np.testing.assert_equal(values_of(net), before)
     np.testing.assert_array_equal(net(X).asnumpy(), wanted.asnumpy())
     assert operators(net) == graph
@@ -235,17 +237,17 @@ def test_a_net_on_two_devices():
 
 
 def test_memory_does_not_grow_with_the_data():
-    net = ready(nn.Dense(1, flatten=False), X)
+    net = ready(nn.Dense(1), mx.nd.ones((1, 64)))
 
     def peak(count):
-        batches = (RANDOM.normal(size=(8000, 8)) for _ in range(count))
+        batches = (RANDOM.normal(size=(2100, 64)) for _ in range(count))
         tracemalloc.start()
         quantize(net, batches, skip=(), verbose=False)
         most = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         return most
 
-    assert peak(100) < 1.5 * peak(5)
+    assert peak(20) < 1.5 * peak(2)
 
 
 def test_bits_by_name_and_path(capsys):

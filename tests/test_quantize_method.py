@@ -70,6 +70,15 @@ def test_many_bits_leave_little_error(bits, least):
     assert decibels(quietly(layer, x, bits, bits)(x), layer(x)) > least
 
 
+def test_heavy_tails_are_clipped_less_than_least_squares_would():
+    values = np.random.default_rng(0).laplace(size=20000)
+    x = mx.nd.array(np.abs(values).reshape(1, -1, 1))
+    step = quietly(ready(nn.Dense(1, flatten=False), x), x, 32, 4, ()).input_quantizer.step
+    steps = np.linspace(0.2, 0.8, 100)[:, None]
+    errors = np.square(levels(np.abs(values), steps, 0, 15) - np.abs(values)).mean(axis=1)
+    assert 1.1 < step / steps[errors.argmin()] < 1.4
+
+
 def test_few_samples_are_not_overfitted():
     x, other = normal(80, 64), normal(200, 64, seed=1)
     layer = ready(nn.Dense(32), x)
@@ -77,9 +86,9 @@ def test_few_samples_are_not_overfitted():
 
 
 def test_a_step_serves_the_inputs_that_vary():
-    weights = RANDOM.normal(size=(8, 256)).astype(np.float32)
-    weights[:, :4] *= 10
-    x = normal(600, 256) * mx.nd.array([1e-3] * 4 + [1] * 252)
+    weights = np.random.default_rng(0).normal(size=(8, 256)).astype(np.float32)
+    weights[:, :24] *= 3
+    x = normal(4000, 256) * mx.nd.array([1e-3] * 24 + [1] * 232)
     layer = ready(nn.Dense(8), x)
     layer.weight.set_data(mx.nd.array(weights))
     assert decibels(quietly(layer, x, 3, 32, ())(x), layer(x)) > 12.5

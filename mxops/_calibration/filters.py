@@ -139,14 +139,13 @@ class _Covariance:
         typical = variances.mean(axis=1, keepdims=True)
         floor = np.where(typical > 1e-20, 0.1 * typical, 1)
         damping = (0.2 * (inputs / count) ** 1.5 + 0.001) * (0.9 * variances + floor)
-        self.matrix = np.empty((len(patches), inputs, inputs), np.float32)
+        self.matrix = patches.swapaxes(1, 2) @ patches
+        self.matrix[:, np.arange(inputs), np.arange(inputs)] += damping
         self.factor = np.empty_like(self.matrix)
-        for group, (rows, (order,)) in enumerate(zip(patches, self.order)):
-            products = rows.T @ rows
-            products[np.diag_indices(inputs)] += damping[group]
-            products[order].take(order, axis=1, out=self.matrix[group], mode="clip")
+        for matrix, factor, (order,) in zip(self.matrix, self.factor, self.order):
+            matrix[order].take(order, axis=1, out=matrix, mode="clip")
             # The transpose is the same matrix, in the layout that LAPACK wants.
-            self.factor[group] = scipy.linalg.cholesky(self.matrix[group].T, check_finite=False).T
+            factor[:] = scipy.linalg.cholesky(matrix.T, check_finite=False).T
 
     def refit(self, patches: Array, errors: Array) -> Array:
         """The change of the weights that takes the most away from the output's `errors`."""

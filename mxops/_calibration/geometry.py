@@ -120,7 +120,9 @@ class Geometry:
             windows[~is_inside] = 0
         else:
             windows = pixels.reshape(-1, self.fan_in)[places]
-        by_group: Array = windows.reshape(len(places), -1, self.groups, self.channels // self.groups)
+        by_group: Array = windows.reshape(
+            len(places), -1, self.groups, self.channels // self.groups
+        )
         return by_group.transpose(2, 0, 1, 3).reshape(self.groups, len(places), -1)
 
     def _sources(

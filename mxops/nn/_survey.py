@@ -27,7 +27,9 @@ class Survey:
 
     def outliers(self, pieces: Sequence[Piece]) -> list[Piece]:
         rows = [[seen.get(piece, 0.0) for piece in pieces] for seen in self.peaks.values()]
-        return [pieces[int(i)] for i in outlying_samples(np.reshape(rows, (len(rows), len(pieces))))]
+        return [
+            pieces[int(i)] for i in outlying_samples(np.reshape(rows, (len(rows), len(pieces))))
+        ]
 
 
 def survey(runner: Runner, batches: Sequence[Batch]) -> Survey:
