@@ -35,7 +35,7 @@ def _save_checkpoints(folder: Path) -> None:
     nets = {
         FLOAT: net,
         "W2A2": mxops.nn.convert(net, 2, 2, verbose=False),
-        "W8A8": mxops.nn.quantize(net, image, 8, 8, verbose=False),
+        "W8A8": mxops.nn.quantize(net, image, 8, 8, ("first", "last"), verbose=False),
         "W8A8, all layers": mxops.nn.quantize(net, image, 8, 8, skip=(), verbose=False),
     }
     for name, each in nets.items():

@@ -99,7 +99,7 @@ def train(photos: list[Image.Image], steps: int) -> Upscaler:
 def quantized(
     net: Upscaler, photos: list[Image.Image], weight_bits: int, act_bits: int, steps: int
 ) -> Upscaler:
-    """A copy with its middle layer in low bits, calibrated and then trained for `steps`."""
+    """A low-bit copy, calibrated and then trained for `steps`."""
     pairs, random = [small_and_large(photo) for photo in photos], np.random.default_rng(1)
     batches = (random_patches(pairs, random) for _ in range(CALIBRATION_BATCHES))
     low_bit: Upscaler = mxops.nn.quantize(net, batches, weight_bits, act_bits)

@@ -123,7 +123,7 @@ def test_error_feedback_is_gptq():
 
 
 def test_rounding_beats_gptq_alone_which_beats_the_nearest_levels():
-    x = correlated(4000, 48) * np.geomspace(0.3, 3, 48, dtype=np.float32)
+    x = correlated(4000, 48) * np.geomspace(3, 0.3, 48, dtype=np.float32)
     weights = np.random.default_rng(1).normal(size=(256, 48)).astype(np.float32)
     aim = Aim((x @ weights.T)[None], np.ones(len(x), np.float32))
     fitted = fit_filters(weights[None], x[None].copy(), aim, 3, shifts=False, shared_steps=False)
@@ -132,7 +132,7 @@ def test_rounding_beats_gptq_alone_which_beats_the_nearest_levels():
     alone = gptq((weights / steps)[:, order], damped[order][:, order], -4, 3)[:, order.argsort()]
     rounded = fitted.rounded.weights[0], alone * steps, levels(weights, steps, -4, 3)
     ours, theirs, nearest = (np.square(x @ (each - weights).T).mean() for each in rounded)
-    assert ours < 0.97 * theirs < 0.25 * nearest
+    assert ours < 0.8 * theirs < 0.25 * nearest
 
 
 @pytest.mark.parametrize("use_bias", [True, False])

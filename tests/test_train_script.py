@@ -139,7 +139,7 @@ def test_quantizing_a_float_run(tmp_path, capsys):
     start = ("--quantize", tmp_path / "float")
     (untrained,) = accuracies("w4a4", *start, "--weight-bits", 4, "--act-bits", 4, "--epochs", 0)
     assert untrained >= in_float - 1 > 90
-    assert (tmp_path / "w4a4" / "model-symbol.json").read_text().count("mxops_fake_quantize") == 4
+    assert (tmp_path / "w4a4" / "model-symbol.json").read_text().count("mxops_fake_quantize") == 8
     *_, trained = accuracies("w2a2", *start, "--epochs", 2)
     assert trained >= in_float - 1
     assert accuracies("w2a2", *start, "--epochs", 3, "--resume", "--inline")[0] == trained
