@@ -350,7 +350,7 @@ def test_numpy_mode():
         low = mxops.nn.quantize(net, x, 4, 4, verbose=False)
         packed, params = to_packed(low, low, {"data": x.shape})
         wanted = low(x).asnumpy()
-    assert operators(packed) == [LAYER, LAYER, "Flatten", LAYER, "FullyConnected"]
+    assert operators(packed) == [LAYER, LAYER, "Flatten", LAYER, LAYER]
     np.testing.assert_allclose(run(packed, params, x.asnumpy())[0], wanted, atol=1e-5)
 
 
@@ -407,7 +407,7 @@ def small_resnet(version):
 def test_the_command_packs_a_resnet_that_loads_in_a_new_process(version, method, tmp_path, capsys):
     net, x = small_resnet(version)
     data = [x] if method == "quantize" else []
-    net = getattr(mxops.nn, method)(net, *data, 2, 2, verbose=False)
+    net = getattr(mxops.nn, method)(net, *data, 2, 2, ("first", "last"), verbose=False)
     net.hybridize()
     mx.nd.save(str(tmp_path / "expected"), [x, net(x)])
     net.export(str(tmp_path / "net"))

@@ -146,6 +146,24 @@ def test_every_export_and_inline(stored, tmp_path):
     assert not any("inner" in name and "gain" in name for name in packed[1])
 
 
+def test_gains_before_padding_are_verified():
+    """Values at a threshold take another level once a gain has moved, so each needs its check."""
+
+    def wiring(F, n, x):
+        for layer in n._children.values():
+            x = layer(F.pad(F.LeakyReLU(x), "constant", (0, 0, 0, 0, 1, 1, 1, 1)))
+        return x
+
+    x = normal(8, 3, 48, 48)
+    net = ready(Wired(wiring, **{name: nn.Conv2D(32, 3) for name in "abcd"}), x)
+    for layer in (net.a, net.b, net.c):
+        scale(layer.weight, np.s_[::2], 5)
+    copy = quietly(net, x)
+    graph, _ = mxops.export.to_packed(copy, copy, {"data": x.shape})
+    assert sum(name.endswith("_gain") for name in values_of(copy)) >= 3
+    assert '"Pad"' not in graph.tojson()
+
+
 def test_it_trains_with_its_gains_held(stored):
     """oneDNN cannot train a transposed layer with computed weights (docs/layers.md)."""
     copy = quietly(stored(trained(), X), X, 4, 6, skip="up")

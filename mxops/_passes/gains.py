@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from mxops._graph import Graph, Node
 from mxops._graph.kinds import RELU, Affine, Clip, Linear, Pad, is_max_pooling
+from mxops._passes.simplify import lose_border
 
 
 def hoist_gains(graph: Graph) -> None:
@@ -24,6 +25,9 @@ def hoist_gains(graph: Graph) -> None:
             inputs = (data if each is source.output else each for each in gain.inputs)
             earlier = graph.add(gain.op, f"{node.name}_early", *inputs, **gain.attributes)
             gain.become(source.op, earlier.typed_like(data), *others, **source.attributes)
+            if (pad := Pad.of(source)) and pad.widths and pad.value == 0:
+                earlier.origin = gain.output.origin  # The padding may go into the next layer.
+                lose_border(earlier, pad.widths)
             gain = earlier.producer
 
 

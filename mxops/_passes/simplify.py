@@ -44,7 +44,7 @@ def fold_padding(graph: Graph) -> None:
             reader.rewire([*padding.inputs, *reader.inputs[1:]])
             node.set(pad=tuple(map(sum, zip(node.settings["pad"], pad.widths))))
             if is_passed:
-                _lose_border(linear.data.typed_like(padding.inputs[0]), pad.widths)
+                lose_border(linear.data.typed_like(padding.inputs[0]), pad.widths)
 
 
 def _own_quantizer(value: Value) -> Node | None:
@@ -53,7 +53,7 @@ def _own_quantizer(value: Value) -> Node | None:
     return value.producer if quantizer and quantizer.is_pointwise and value.sole_reader else None
 
 
-def _lose_border(value: Value, widths: Shape) -> None:
+def lose_border(value: Value, widths: Shape) -> None:
     def crop(array: Array) -> Array:
         return array[(..., *(slice(width, -width or None) for width in widths))]
 
