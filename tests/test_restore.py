@@ -78,7 +78,7 @@ def test_the_float_net_needs_no_values(is_numpy, tmp_path):
 def test_tied_layers_need_their_duplicates(tmp_path):
     saved = quietly(trained(), X, 4, 6)
     saved.save_parameters(str(tmp_path / "saved.params"), deduplicate=True)
-    with pytest.raises(ValueError, match="share shared_weight .* without deduplicate"):
+    with pytest.raises(ValueError, match=r"share shared_weight .* without deduplicate"):
         restore(varied(), tmp_path / "saved.params")
 
 

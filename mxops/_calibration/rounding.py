@@ -12,8 +12,8 @@ SEARCHED_BITS = 6
 """With more, clipping gains next to nothing."""
 BLOCK = 64
 """So many inputs are rounded one by one, between products of whole matrices."""
-SLACK = 0.25
-"""How far from its level a float weight may stay, so that training can move it either way."""
+SLACK = 0.45
+"""Of the way to the next level. Float weights keep so much of their place, for training."""
 
 
 class Rounder:
@@ -79,8 +79,9 @@ class Rounder:
 
     def trainable(self, levels: Array, values: Array) -> Array:
         """Near `values`, yet rounding to `levels`, and inside the range that has a gradient."""
-        near = levels + np.clip(values - levels, -SLACK, SLACK)
-        return np.asarray(near.clip(self.low + SLACK / 8, self.high - SLACK / 8))
+        reach = SLACK * (2 if self.bits == 1 else 1)
+        near = levels + np.clip(values - levels, -reach, reach)
+        return np.asarray(near.clip(self.low + SLACK / 16, self.high - SLACK / 16))
 
     def without_zeros(self, steps: Array) -> Array:
         """Any step keeps a filter of zeros, so it gets one to train with. One bit has no zero."""

@@ -47,7 +47,7 @@ def survey(runner: Runner, batches: Sequence[Batch]) -> Survey:
             if not np.isfinite(peaks).all():
                 raise ValueError(
                     f"NaN or infinity reached {call.site.name} in "
-                    f"{batch.pieces[np.isfinite(peaks).argmin()].origin} of the data; it is in "
+                    f"{batch.pieces[int(np.isfinite(peaks).argmin())].origin} of the data; it is in "
                     "the data, or comes from a layer before"
                 )
             if len(peaks) == len(batch.pieces):
