@@ -258,6 +258,12 @@ def test_transposed_convolutions(filters, groups, stored):
     assert 33 < decibels(quietly(layer, X[:16])(OTHER), layer(OTHER)) < 60
 
 
+def test_weights_that_onednn_has_laid_out_are_replaced():
+    x = normal(30, 8, 20)
+    net = ready(sequence(nn.Conv1D(8, 3), nn.Conv1DTranspose(4, 2, 2)), x)
+    assert decibels(quietly(net, x)(x), net(x)) > 33
+
+
 def language_model():
     words = nn.Embedding(50, 16, prefix="words_")
     scores = nn.Dense(50, flatten=False, use_bias=False, prefix="scores_", params=words.params)

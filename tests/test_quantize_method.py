@@ -85,6 +85,12 @@ def test_few_samples_are_not_overfitted():
     assert decibels(quietly(layer, x, 4, 4, ())(other), layer(other)) > 14
 
 
+def test_chance_differences_between_channels_get_no_gains():
+    x, other = normal(8, 256), normal(200, 256, seed=1)
+    layer = ready(nn.Dense(32), x)
+    assert decibels(quietly(layer, x)(other), layer(other)) > 33
+
+
 def test_a_step_serves_the_inputs_that_vary():
     weights = np.random.default_rng(0).normal(size=(8, 256)).astype(np.float32)
     weights[:, :24] *= 3

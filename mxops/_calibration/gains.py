@@ -11,6 +11,8 @@ import numpy as np
 
 LEAST_SHARE_SAVED = 0.05
 """Of the noise, for gains to be worth having."""
+DOUBTFUL_PIXELS = 64
+"""With so few, channels that are alike differ enough for gains to seem to halve the noise."""
 LEAST_COSTLY_SAVING = 5e-4
 """Of the output's power. Gains are costly if others read the input without them."""
 WEIGHT_NOISE = 1.3
@@ -54,7 +56,8 @@ class Channels:
         """The gains, if they are worth having, and the levels that go with the choice."""
         plain = self.levels(bits, None)
         noise = plain.error + self._weight_noise(weight_bits, np.ones_like(self.ranges))
-        least = max(LEAST_SHARE_SAVED * noise, LEAST_COSTLY_SAVING * is_costly)
+        by_chance = DOUBTFUL_PIXELS / (DOUBTFUL_PIXELS + self.count)
+        least = max(max(LEAST_SHARE_SAVED, by_chance) * noise, LEAST_COSTLY_SAVING * is_costly)
         if noise > least and (gains := self._balancing_gains()) is not None:
             levels = self.levels(bits, gains)
             if noise - levels.error - self._weight_noise(weight_bits, gains) > least:

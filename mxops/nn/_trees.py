@@ -119,7 +119,10 @@ def assign(parameter: gluon.Parameter, values: Any) -> None:
     old = parameter._data[0] if parameter._data else values
     is_numpy = isinstance(old, mx.np.ndarray) if parameter._data else mx.is_np_array()
     array = (mx.np.array if is_numpy else mx.nd.array)(values, dtype=old.dtype)
-    parameter._load_init(array, None, cast_dtype=True, dtype_source="saved")
+    if parameter._data:  # MXNet can't write into all the layouts that oneDNN leaves weights in.
+        parameter._init_impl(array, parameter.list_ctx())
+    else:
+        parameter._load_init(array, None, cast_dtype=True, dtype_source="saved")
     parameter.shape = array.shape  # A SymbolBlock's would stay unknown.
 
 
