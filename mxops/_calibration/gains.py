@@ -15,8 +15,10 @@ DOUBTFUL_PIXELS = 64
 """With so few, channels that are alike differ enough for gains to seem to halve the noise."""
 LEAST_COSTLY_SAVING = 5e-4
 """Of the output's power. Gains are costly if others read the input without them."""
-WEIGHT_NOISE = 1.3
-"""Over the weights' power, times ``4**bits``: levels out to four deviations, and error feedback."""
+WEIGHT_NOISE = 0.2
+"""Roughly what error feedback leaves: over the weights' power, times ``4**bits``."""
+UNEVEN_WEIGHTS = 1.5
+"""Gains give a filter's weights longer tails, and so more noise than their power tells."""
 LEAST_INFLUENCE = 0.1
 """Over the median. A channel that was nearly silent on this data needs room on other data."""
 
@@ -60,7 +62,10 @@ class Channels:
         least = max(max(LEAST_SHARE_SAVED, by_chance) * noise, LEAST_COSTLY_SAVING * is_costly)
         if noise > least and (gains := self._balancing_gains()) is not None:
             levels = self.levels(bits, gains)
-            if noise - levels.error - self._weight_noise(weight_bits, gains) > least:
+            if (
+                noise - levels.error - UNEVEN_WEIGHTS * self._weight_noise(weight_bits, gains)
+                > least
+            ):
                 return gains, levels
         return None, plain
 

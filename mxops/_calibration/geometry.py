@@ -109,7 +109,8 @@ class Geometry:
         """By group, place and filter."""
         y = self._by_filter(y)
         rows = y[places // y.shape[2], :, places % y.shape[2]]
-        return rows.astype(np.float32).reshape(len(places), self.groups, -1).swapaxes(0, 1)
+        by_group = rows.reshape(len(places), self.groups, -1).swapaxes(0, 1)
+        return np.ascontiguousarray(by_group, np.float32)
 
     def patches(self, x: Array, output_shape: Shape, places: Array) -> Array:
         """What the filters meet at those places: by group, place, and tap with channel."""
@@ -123,7 +124,9 @@ class Geometry:
         by_group: Array = windows.reshape(
             len(places), -1, self.groups, self.channels // self.groups
         )
-        return by_group.transpose(2, 0, 1, 3).reshape(self.groups, len(places), -1)
+        return np.ascontiguousarray(by_group.transpose(2, 0, 1, 3)).reshape(
+            self.groups, len(places), -1
+        )
 
     def _sources(
         self, input_shape: Shape, output_shape: Shape, places: Array
