@@ -236,6 +236,7 @@ def test_a_net_on_two_devices():
     np.testing.assert_array_equal(first, second)
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_data():
     net = ready(nn.Dense(1), mx.nd.ones((1, 64)))
 

@@ -154,8 +154,8 @@ def test_gains_before_padding_are_verified():
             x = layer(F.pad(F.LeakyReLU(x), "constant", (0, 0, 0, 0, 1, 1, 1, 1)))
         return x
 
-    x = normal(8, 3, 48, 48)
-    net = ready(Wired(wiring, **{name: nn.Conv2D(32, 3) for name in "abcd"}), x)
+    x = normal(2, 3, 32, 32)
+    net = ready(Wired(wiring, **{name: nn.Conv2D(16, 3) for name in "abcd"}), x)
     for layer in (net.a, net.b, net.c):
         scale(layer.weight, np.s_[::2], 5)
     copy = quietly(net, x)

@@ -14,7 +14,7 @@ from mxops._graph.kinds import Add, Affine, Linear, has_open_extent, is_identity
 from mxops._graph.model import give_parameters, plain
 from mxops._graph.running import compiled
 from mxops._graph.shapes import infer
-from mxops.nn._node_sites import is_layer
+from mxops.nn._graph_sites import is_layer
 from mxops.nn._sites import Arrival, Call, Run, Site
 from mxops.nn._trees import arrays_in
 

@@ -14,7 +14,7 @@ from mxops._graph.model import give_parameters, plain, widen_float16
 from mxops.nn._block_runs import BlockRunner, traced
 from mxops.nn._block_sites import block_site
 from mxops.nn._graph_runs import GraphRunner
-from mxops.nn._node_sites import NodeSite, finish_installing, node_sites
+from mxops.nn._graph_sites import GraphSite, finish_installing, graph_sites
 from mxops.nn._repeated_calls import count_calls
 from mxops.nn._sites import Additions, Call, Runner, Site, complete
 from mxops.nn._trees import (
@@ -57,7 +57,7 @@ def find_sites(net: gluon.Block) -> list[Site]:
     sites: list[Site] = []
     for block, path in {block: path for path, block in walk(net)}.items():
         if isinstance(block, gluon.SymbolBlock):
-            sites += node_sites(block)
+            sites += graph_sites(block)
         elif isinstance(block, WEIGHTED) or has_weights(block.params.values()):
             sites.append(block_site(block, path, sites))
     labels = Names(())
@@ -82,7 +82,7 @@ def runner_for(net: gluon.Block, sites: Sequence[Site], example: list[Any]) -> R
     """By its graph if it has one that gives the net's own outputs."""
     graphs = {}
     for block in blocks_in(net):
-        own = [site for site in sites if isinstance(site, NodeSite) and site.block is block]
+        own = [site for site in sites if isinstance(site, GraphSite) and site.block is block]
         if own and own[0].graph:
             layers = (site for site in own if not site.obstacle)
             calls = {node: Call(s, i) for s in layers for i, node in enumerate(s.nodes)}

@@ -45,10 +45,10 @@ def survey(runner: Runner, batches: Sequence[Batch]) -> Survey:
             is_by_piece = len(x) == len(batch.pieces)
             peaks = _peaks(x.asnumpy().reshape(len(x) if is_by_piece else 1, -1))
             if not np.isfinite(peaks).all():
+                piece = batch.pieces[int(np.isfinite(peaks).argmin())]
                 raise ValueError(
-                    f"NaN or infinity reached {call.site.name} in "
-                    f"{batch.pieces[int(np.isfinite(peaks).argmin())].origin} of the data; it is in "
-                    "the data, or comes from a layer before"
+                    f"NaN or infinity reached {call.site.name} in {piece.origin} of the data; "
+                    "it is in the data, or comes from a layer before"
                 )
             if len(peaks) == len(batch.pieces):
                 found.peaks.setdefault(call, {}).update(zip(batch.pieces, peaks))

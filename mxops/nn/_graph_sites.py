@@ -17,7 +17,7 @@ from mxnet import gluon
 
 
 @dataclass(eq=False)
-class NodeSite(Site):
+class GraphSite(Site):
     graph: Graph | None = None
     """Shared by the block's sites. `set_graph` hands it to the block, once they are installed."""
     nodes: list[Node] = field(default_factory=list)
@@ -73,9 +73,9 @@ def is_layer(node: Node) -> bool:
     return node.op == EMBEDDING or Linear.of(node) is not None
 
 
-def node_sites(block: gluon.SymbolBlock) -> Iterator[NodeSite]:
+def graph_sites(block: gluon.SymbolBlock) -> Iterator[GraphSite]:
     graph = graph_of(block)
-    sites: dict[tuple[str, ...], NodeSite] = {}
+    sites: dict[tuple[str, ...], GraphSite] = {}
     for node, used in working_nodes(block, graph).items():
         name = block_name(node)
         if is_layer(node):
@@ -89,10 +89,10 @@ def node_sites(block: gluon.SymbolBlock) -> Iterator[NodeSite]:
                 yield sites[key]
             sites[key].nodes.append(node)
         elif node.op == "RNN" or has_weights(used):
-            yield NodeSite(name, block, f"{node.label} has no low-bit counterpart", graph=graph)
+            yield GraphSite(name, block, f"{node.label} has no low-bit counterpart", graph=graph)
 
 
-def _layer_site(block: gluon.SymbolBlock, graph: Graph, node: Node) -> NodeSite:
+def _layer_site(block: gluon.SymbolBlock, graph: Graph, node: Node) -> GraphSite:
     x, weights, *biases = node.inputs
     chain, parameters = weight_chain(weights), dict(block.params.items())
     weight = parameters.get(chain[-1].name) if chain[-1].is_variable else None
@@ -106,11 +106,13 @@ def _layer_site(block: gluon.SymbolBlock, graph: Graph, node: Node) -> NodeSite:
         obstacle = "its gradient is sparse"
     attributes = {key: text for key, text in node.attributes.items() if key in node.settings}
     facts = (node.op, attributes, weight, bias, bool(biases))
-    return NodeSite(block_name(node), block, obstacle, *facts, graph=graph)
+    return GraphSite(block_name(node), block, obstacle, *facts, graph=graph)
 
 
 def finish_installing(sites: list[Site]) -> None:
-    graphs = {site.block: site.graph for site in sites if isinstance(site, NodeSite) and site.graph}
+    graphs = {
+        site.block: site.graph for site in sites if isinstance(site, GraphSite) and site.graph
+    }
     for block, graph in graphs.items():
         # Parsing makes one variable of those that several calls have brought in.
         set_graph(block, Graph.of(graph.symbol()))
