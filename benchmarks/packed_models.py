@@ -72,7 +72,7 @@ def _write_all(net: Any, inputs: Inputs, skip: tuple[str, ...], folder: Path) ->
         files[name] = _save(
             folder / name, *mxops.export.to_packed(*traced(low), shapes, verbose=False)
         )
-    files[ONNX_INT8] = _write_onnx_int8(symbol, params, inputs, folder)
+    files[ONNX_INT8] = write_onnx_int8(symbol, params, [inputs], folder)
 
     states = {name: params.pop(name) for name in symbol.list_auxiliary_states()}
     int8, params, states = quantize_model_mkldnn(
@@ -94,18 +94,22 @@ def _save(prefix: Path, symbol: mx.sym.Symbol, params: dict[str, Any]) -> Path:
     return prefix
 
 
-def _write_onnx_int8(symbol: Any, params: dict[str, Any], inputs: Inputs, folder: Path) -> Path:
+def write_onnx_int8(
+    symbol: Any, params: Any, samples: list[Inputs], folder: Path, dynamic_axes: Any = None
+) -> Path:
     """By ONNX Runtime's own tool, from the float model, and with every layer in int8."""
 
     class Calibration(quantization.CalibrationDataReader):
-        batches = iter([inputs])
+        batches = iter(samples)
 
         def get_next(self) -> Inputs | None:
             return next(self.batches, None)
 
     original, merged, int8 = (folder / f"{name}.onnx" for name in ("float", "merged", "int8"))
-    shapes = {name: x.shape for name, x in inputs.items()}
-    mxops.export.to_onnx(symbol, params, shapes, original, verify=False, verbose=False)
+    shapes = {name: x.shape for name, x in samples[0].items()}
+    mxops.export.to_onnx(
+        symbol, params, shapes, original, None, dynamic_axes, verify=False, verbose=False
+    )
     quantization.quant_pre_process(original, merged, skip_symbolic_shape=True)
     quantization.quantize_static(
         merged, int8, Calibration(), per_channel=True, activation_type=quantization.QuantType.QUInt8

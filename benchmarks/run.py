@@ -12,9 +12,10 @@ import tempfile
 from pathlib import Path
 
 import report
-from topic import Case, Topic
+from topic import FOLDER_VARIABLES, Case, Topic
 
 TOPICS = [
+    "accuracy",
     "operators",
     "kernels",
     "sizes",
@@ -48,6 +49,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("--only", nargs="+", choices=TOPICS, default=TOPICS, help="default: all topics")
+    add("--models", type=Path, metavar="DIR", help="for accuracy: the trained checkpoints")
+    add("--photos", type=Path, metavar="DIR", help="for accuracy: a photo of each ImageNet class")
     add("--gpu", action="store_true", help="time the GPU path, in place of those topics")
     add("--out", type=Path, default=Path("out/bench"), metavar="DIR")
     add("--update-docs", action="store_true", help="also put these topics' results in docs/")
@@ -59,7 +62,12 @@ def main() -> None:
         return
 
     args.out.mkdir(parents=True, exist_ok=True)
+    folders = {variable: getattr(args, flag) for flag, variable in FOLDER_VARIABLES.items()}
+    os.environ.update((variable, str(folder)) for variable, folder in folders.items())
     for name in ["gpu"] if args.gpu else args.only:
+        if name == "accuracy" and None in folders.values():
+            print("Skipping accuracy, which needs --models and --photos.", file=sys.stderr)
+            continue
         topic = load(name)
         cases = [case for settings in topic.PROCESSES for case in measure_apart(name, settings)]
         print(f"## {topic.TITLE}\n\n{report.write(args.out, name, topic, cases)}", flush=True)

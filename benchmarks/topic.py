@@ -14,6 +14,8 @@ TWO_THREADS = {"OMP_NUM_THREADS": "2"}
 WARM_HEAP = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)}
 # It hands back all but small blocks, so that the peak is the peak of what is in use.
 LEAN_HEAP = {"MALLOC_MMAP_THRESHOLD_": str(2**16)}
+FOLDER_VARIABLES = {"models": "MXOPS_BENCH_MODELS", "photos": "MXOPS_BENCH_PHOTOS"}
+"""By flag: how a topic's process learns of the folders that the user named."""
 
 
 class Case(NamedTuple):

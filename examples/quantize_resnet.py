@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import mxops
+from mxops.pictures import PictureError
 
 import mxnet as mx
 import numpy as np
@@ -24,7 +25,7 @@ from safetensors.numpy import load_file
 
 from checkpoints import CheckpointError
 from options import add_bits, positive, seed
-from photos import PhotoError, read_folder
+from photos import read_folder
 from super_resolution import bundled
 
 REPOSITORY = "timm/resnet18.a1_in1k"
@@ -121,7 +122,7 @@ def main(argv: list[str] | None = None) -> None:
     add("--out", type=Path, default=Path("out"), metavar="DIR")
     try:
         run(parser.parse_args(argv))
-    except (PhotoError, CheckpointError, OSError) as error:
+    except (PictureError, CheckpointError, OSError) as error:
         sys.exit(f"error: {error}")
 
 

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import mxops
+from mxops.pictures import PictureError, read_picture
 
 import mxnet as mx
 import numpy as np
@@ -23,7 +24,7 @@ from PIL import Image, ImageDraw
 from tqdm import trange
 
 from options import add_bits, count, positive
-from photos import PhotoError, read_folder, read_photo
+from photos import read_folder
 
 Plane = npt.NDArray[np.float32]
 """Luma from -0.5 to 0.5."""
@@ -196,10 +197,10 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("out"), metavar="DIR")
     args = parser.parse_args()
     try:
-        photo = read_photo(args.upscale) if args.upscale else None
+        photo = read_picture(args.upscale) if args.upscale else None
         own_photos = read_folder(args.train, SCALE * PATCH) if args.train else None
         args.out.mkdir(parents=True, exist_ok=True)
-    except (PhotoError, OSError) as error:
+    except (PictureError, OSError) as error:
         sys.exit(f"error: {error}")
 
     photos = own_photos or [bundled(name) for name in TRAINING_PHOTOS]

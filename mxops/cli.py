@@ -8,11 +8,14 @@ import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import mxops
 from mxops._core import Shape
 from mxops._graph.running import cause_of
+from mxops._quantizing import QUANTIZED_TARGETS, quantize_checkpoint
 from mxops._selfcheck import run_checks
+from mxops._sources import Source
 from mxops.export._checkpoint import export_checkpoint
 from mxops.export._steps import TARGETS
 
@@ -61,59 +64,102 @@ def _import(module: str) -> None:
         raise ImportError(f"--import {module}: {type(error).__name__}: {error}") from error
 
 
+def _numbers(text: str) -> tuple[float, ...]:
+    try:
+        return tuple(map(float, text.strip("()[] ").split(",")))
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"expected numbers, like 58.4,57.1,57.4: {text}") from None
+
+
+def _widths(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"W([0-9]+)A([0-9]+)", text.upper())
+    if match is None:
+        raise argparse.ArgumentTypeError(f"expected bits of weights and inputs, like W4A6: {text}")
+    return int(match[1]), int(match[2])
+
+
+def _add_checkpoint_arguments(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    repeated: dict[str, Any] = {"action": "append", "default": []}
+    add("prefix", help="reads PREFIX-symbol.json and PREFIX-<epoch>.params")
+    add("--epoch", type=int, default=0, help="default: 0")
+    add(
+        "--input",
+        type=_named_shape,
+        metavar="NAME:SHAPE",
+        help="such as data:1,1,28,28; once for each input",
+        **repeated,
+    )
+    add(
+        "--dynamic-axes",
+        type=_named_axes,
+        metavar="NAME:AXES",
+        help="such as data:2,3; leaves these extents free, like the batch size",
+        **repeated,
+    )
+    add(
+        "--import",
+        dest="modules",
+        metavar="MODULE",
+        help="a module or a .py file that defines your own operators",
+        **repeated,
+    )
+    add("--out", required=True, help="the file to write, or the prefix of a new checkpoint")
+    add("--force", action="store_true", help="replace files even if no export wrote them")
+
+
+def _add_export_arguments(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("--to", choices=TARGETS, required=True)
+    add("--fold", action="store_true", help="for builtin: quantize weights once, and fold steps in")
+    add("--word-bits", type=int, choices=(32, 64), help="refuses a BMXNet file with other words")
+    add("--no-verify", action="store_true", help="don't run the result against the original")
+
+
+def _add_quantize_arguments(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add(
+        "--data",
+        type=Path,
+        required=True,
+        help="typical inputs: a folder of pictures, a .npy, or a .npz with an array for each input",
+    )
+    add("--mean", type=_numbers, help="a picture becomes (pixel - mean) / std; default: 0")
+    add("--std", type=_numbers, help="one, or one per channel: 255 for 0 to 1, 1 for raw pixels")
+    add("--bgr", action="store_true", help="the model takes pictures as BGR, not as RGB")
+    add("--bits", type=_widths, default="W8A8", help="of weights and inputs; default: W8A8")
+    add(
+        "--to",
+        choices=QUANTIZED_TARGETS,
+        default="packed",
+        help="simulated is a checkpoint to train on; default: packed",
+    )
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="mxops", description="Operators for MXNet 1.9.1.")
     parser.add_argument("--version", action="version", version=f"mxops {mxops.__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
-    commands.add_parser("check", help="describe this installation, and test every operator on it")
+    quantize = commands.add_parser("quantize", help="make a float checkpoint small and fast")
     export = commands.add_parser("export", help="make a checkpoint run without mxops, or packed")
-    export.add_argument("prefix", help="reads PREFIX-symbol.json and PREFIX-<epoch>.params")
-    export.add_argument("--epoch", type=int, default=0, help="default: 0")
-    export.add_argument(
-        "--input",
-        type=_named_shape,
-        action="append",
-        default=[],
-        metavar="NAME:SHAPE",
-        help="such as data:1,1,28,28; once for each input",
-    )
-    export.add_argument(
-        "--dynamic-axes",
-        type=_named_axes,
-        action="append",
-        default=[],
-        metavar="NAME:AXES",
-        help="such as data:2,3; leaves these extents free, like the batch size",
-    )
-    export.add_argument("--to", choices=TARGETS, required=True)
-    export.add_argument(
-        "--fold",
-        action="store_true",
-        help="for builtin: quantize weights once, and fold steps into them",
-    )
-    export.add_argument(
-        "--word-bits", type=int, choices=(32, 64), help="refuses a BMXNet file with other words"
-    )
-    export.add_argument(
-        "--import",
-        dest="modules",
-        action="append",
-        default=[],
-        metavar="MODULE",
-        help="a module or a .py file that defines your own operators",
-    )
-    export.add_argument(
-        "--no-verify", action="store_true", help="don't run the result against the original"
-    )
-    export.add_argument(
-        "--out",
-        required=True,
-        help="the symbol or ONNX file to write; a prefix if there are new parameters too",
-    )
-    export.add_argument(
-        "--force", action="store_true", help="replace files even if no export wrote them"
-    )
+    commands.add_parser("check", help="describe this installation, and test every operator on it")
+    for command in (quantize, export):
+        _add_checkpoint_arguments(command)
+    _add_quantize_arguments(quantize)
+    _add_export_arguments(export)
     return parser
+
+
+def _run(args: argparse.Namespace) -> list[str]:
+    for module in args.modules:
+        _import(module)
+    common = args.prefix, args.epoch, dict(args.input), args.to, args.out
+    options: dict[str, Any] = {"dynamic_axes": _merged(args.dynamic_axes), "force": args.force}
+    if args.command == "quantize":
+        source = Source(args.data, args.mean, args.std, args.bgr)
+        return quantize_checkpoint(*common, source, args.bits, **options)
+    options.update(fold=args.fold, verified=not args.no_verify, word_bits=args.word_bits)
+    return export_checkpoint(*common, **options)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -121,25 +167,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     if args.command == "check":
         return 0 if run_checks() else 1
     try:
-        for module in args.modules:
-            _import(module)
-        report = export_checkpoint(
-            args.prefix,
-            args.epoch,
-            dict(args.input),
-            args.to,
-            args.out,
-            dynamic_axes=_merged(args.dynamic_axes),
-            fold=args.fold,
-            verified=not args.no_verify,
-            force=args.force,
-            word_bits=args.word_bits,
-        )
+        report = _run(args)
     except OSError as error:
-        print(f"mxops export: {error.filename}: {error.strerror}", file=sys.stderr)
+        print(f"mxops {args.command}: {error.filename}: {error.strerror}", file=sys.stderr)
         return 1
     except (ValueError, ImportError, mx.MXNetError) as error:
-        print(f"mxops export: {cause_of(error)}", file=sys.stderr)
+        print(f"mxops {args.command}: {cause_of(error)}", file=sys.stderr)
         return 1
     print(*report, sep="\n")
     return 0

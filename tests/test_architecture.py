@@ -7,6 +7,7 @@ from collections import Counter
 from processes import ROOT
 
 PUBLIC_MODULES = {"cli", "compat", "export", "extend", "inlining", "nn", "ops", "testing"}
+PUBLIC_MODULES |= {"pictures"}
 
 
 def test_no_two_classes_share_a_name():

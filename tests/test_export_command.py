@@ -152,7 +152,7 @@ def test_missing_and_damaged_files(name, damage, words, target, folder, capsys):
         ({"shape": "data:1,1,6,6"}, "parameter 'weight' has shape"),
         ({"out": "./net-symbol.json"}, "would overwrite the input net-symbol.json"),
         ({"out": "link"}, "would overwrite the input net-0007.params"),
-        ({"out": "nowhere/result"}, "nowhere/result: No such file"),
+        ({"out": "nowhere/result"}, "nowhere: No such file"),
     ],
     ids=str,
 )

@@ -1,11 +1,13 @@
 """The examples read images as people have them."""
 
+from mxops.pictures import PictureError, read_picture
+
 import numpy as np
 import pytest
 import tifffile
 from PIL import ExifTags, Image
 
-from photos import PhotoError, read_folder, read_photo
+from photos import read_folder
 
 GREY = np.add.outer(np.arange(41) * 3, np.arange(43) * 2).astype(np.uint8)
 
@@ -62,7 +64,7 @@ WRITERS = {
 @pytest.mark.parametrize("name", WRITERS)
 def test_every_form_gives_the_same_picture(name, tmp_path):
     WRITERS[name](tmp_path / name)
-    photo = read_photo(tmp_path / name)
+    photo = read_picture(tmp_path / name)
     assert photo.mode == ("RGBA" if "alpha" in name else "RGB")
     np.testing.assert_allclose(np.asarray(photo)[..., 1], GREY.astype(int), atol=2)
 
@@ -78,8 +80,8 @@ def test_every_form_gives_the_same_picture(name, tmp_path):
 )
 def test_a_tiff_that_would_come_out_wrong_is_refused(write, words, tmp_path):
     write(tmp_path / "scan.tif")
-    with pytest.raises(PhotoError, match=f"scan.tif: .*{words}"):
-        read_photo(tmp_path / "scan.tif")
+    with pytest.raises(PictureError, match=f"scan.tif: .*{words}"):
+        read_picture(tmp_path / "scan.tif")
 
 
 def test_a_folder_with_strays(tmp_path, capsys):
@@ -102,7 +104,7 @@ def test_large_photos_are_shrunk_on_request(tmp_path):
 
 
 def test_nothing_to_read(tmp_path):
-    with pytest.raises(PhotoError, match="no images to use"):
+    with pytest.raises(PictureError, match="no images to use"):
         read_folder(tmp_path, 40)
-    with pytest.raises(PhotoError, match="missing: no such folder"):
+    with pytest.raises(PictureError, match="missing: no such folder"):
         read_folder(tmp_path / "missing", 40)

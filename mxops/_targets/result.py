@@ -8,8 +8,10 @@ from pathlib import Path
 
 from mxops._core import Array
 from mxops._graph import Graph, Value
-from mxops._graph.running import evaluate, evaluate_fused
+from mxops._graph.labels import drop_labels
+from mxops._graph.running import bind, evaluate, evaluate_fused
 from mxops._graph.stand_ins import use_stand_ins
+from mxops._passes.guard import guard_fusions
 from mxops._targets.marks import marked_checkpoint, marked_symbol
 
 Runner = Callable[[Mapping[str, Array], Mapping[Value, Array]], list[Array]]
@@ -39,6 +41,17 @@ class Export:
             return (evaluate_fused if fused else evaluate)(part, arrays)
 
         return run
+
+    def caller(self, inputs: Mapping[str, Array]) -> Callable[[], object]:
+        """One call of the whole, as users would make it, to be timed."""
+        graph = self.graph.copy()
+        drop_labels(graph)
+        guard_fusions(graph)
+        executor = bind(graph, inputs)
+        return lambda: [output.wait_to_read() for output in executor.forward()]
+
+    def stored_bytes(self) -> int:
+        return sum(array.nbytes for array in self.graph.parameters().values())
 
     def files(self, out: Path) -> dict[Path, bytes]:
         """A checkpoint of epoch 0, with `out` for its prefix."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 
 from mxops._graph import Graph
@@ -36,7 +36,7 @@ def run_target(target: Target, model: Graph, verified: bool) -> tuple[Export, li
 
 
 def costs_of(target: Target, model: Graph, export: Export) -> list[str]:
-    return compare_costs(model, export.graph) if target is export_packed else []
+    return compare_costs(model, export) if target is export_packed else []
 
 
 def files_of(
@@ -45,13 +45,19 @@ def files_of(
     """Raises ValueError if writing them would lose something."""
     refuse_folder(out)
     contents = export.files(Path(out))
+    require_replaceable(contents, force, sources)
+    return contents
+
+
+def require_replaceable(paths: Collection[Path], force: bool, sources: Iterable[Path]) -> None:
+    for path in paths:
+        path.parent.stat()
     for source in sources:
-        if any(path.exists() and path.samefile(source) for path in contents):
+        if any(path.exists() and path.samefile(source) for path in paths):
             raise ValueError(f"--out would overwrite the input {source}")
-    for path in () if force else contents:
+    for path in () if force else paths:
         if not is_replaceable(path):
             raise ValueError(
                 f"{path} exists, and no export wrote it; choose another name, or replace it with "
                 "--force (force=True)"
             )
-    return contents

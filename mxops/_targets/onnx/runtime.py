@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -33,6 +33,14 @@ class OnnxExport(Export):
 
     def files(self, out: Path) -> dict[Path, bytes]:
         return {out: self.proto.SerializeToString()}
+
+    def caller(self, inputs: Mapping[str, Array]) -> Callable[[], object]:
+        session = _session(self.proto, fused=True)
+        feed = {each.name: inputs[each.name] for each in self.proto.graph.input}
+        return lambda: session.run(None, feed)
+
+    def stored_bytes(self) -> int:
+        return sum(len(each.raw_data) for each in self.proto.graph.initializer)
 
     def values(self) -> list[Value]:
         made = {name for node in self.proto.graph.node for name in node.output}
