@@ -41,6 +41,8 @@ using Arrays = std::vector<mxnet::NDArray>;
 using Requests = std::vector<mxnet::OpReqType>;
 using Compute = void (*)(const mxnet::OpStatePtr&, const mxnet::OpContext&, const Arrays&,
                          const Requests&, const Arrays&);
+using Stateless = void (*)(const nnvm::NodeAttrs&, const mxnet::OpContext&, const Arrays&,
+                           const Requests&, const Arrays&);
 using InferShape = bool (*)(const nnvm::NodeAttrs&, mxnet::ShapeVector*, mxnet::ShapeVector*);
 
 const Hooks* hooks = nullptr;
@@ -48,6 +50,7 @@ bool kernels_are_synchronous = false;
 Compute stock_forward = nullptr;
 Compute stock_backward = nullptr;
 Compute stock_function_backward = nullptr;
+Stateless stock_deconvolution_backward = nullptr;
 InferShape stock_infer_shape = nullptr;
 
 // NDArray's inline methods depend on the build's flags, so arrays go through the C interface.
@@ -77,12 +80,15 @@ class KeptInputs {
   mxnet::engine::CallbackOnComplete complete_;
 };
 
+// An NDArray begins with the pointer to its chunk of memory.
+void make_plain(const mxnet::NDArray& array) {
+  reorder_to_plain(*static_cast<void**>(handle(array)));
+}
+
 // MXNet makes inputs plain, but not an output that is added to or written in place.
 void make_plain(const Arrays& outputs, const Requests& requests) {
   for (size_t i = 0; i < outputs.size(); ++i) {
-    if (requests[i] != mxnet::kAddTo && requests[i] != mxnet::kWriteInplace) continue;
-    // An NDArray begins with the pointer to its chunk of memory.
-    reorder_to_plain(*static_cast<void**>(handle(outputs[i])));
+    if (requests[i] == mxnet::kAddTo || requests[i] == mxnet::kWriteInplace) make_plain(outputs[i]);
   }
 }
 
@@ -96,6 +102,19 @@ void compute_queued(const mxnet::OpStatePtr& state, const mxnet::OpContext& cont
   keeping.async_on_complete = mxnet::Engine::Get()->CreateCallback(KeptInputs::release, kept.get());
   (*Stock)(state, keeping, inputs, requests, outputs);
   std::ignore = kept.release();  // Now the callback's.
+}
+
+// The stock function takes the address of the weights' gradient before it has one. That of a
+// parameter is allocated early, but not that of computed weights, such as quantized ones.
+void deconvolution_backward(const nnvm::NodeAttrs& node, const mxnet::OpContext& context,
+                            const Arrays& inputs, const Requests& requests, const Arrays& outputs) {
+  constexpr size_t kWeights = 1;
+  if (requests[kWeights] != mxnet::kNullOp) {
+    void* address = nullptr;
+    make_plain(outputs[kWeights]);  // Or asking for the address would wait for this very operator.
+    MXNDArrayGetData(handle(outputs[kWeights]), &address);
+  }
+  stock_deconvolution_backward(node, context, inputs, requests, outputs);
 }
 
 bool profiler_is_running() {
@@ -188,8 +207,10 @@ extern "C" [[gnu::visibility("default")]] bool mxops_install_patch(const mxops::
   Compute* backward = compute_entry("_backward_Custom");
   Compute* function_backward = compute_entry("_backward_CustomFunction");
   auto* shapes = entry<mxnet::FInferShape>("Custom", "FInferShape").target<InferShape>();
+  auto* deconvolution =
+      entry<mxnet::FComputeEx>("_backward_Deconvolution", "FComputeEx<cpu>").target<Stateless>();
   if (forward == nullptr || backward == nullptr || function_backward == nullptr ||
-      shapes == nullptr) {
+      shapes == nullptr || deconvolution == nullptr) {
     return false;
   }
 
@@ -199,6 +220,7 @@ extern "C" [[gnu::visibility("default")]] bool mxops_install_patch(const mxops::
   stock_backward = std::exchange(*backward, compute<true, &stock_backward>);
   stock_function_backward =
       std::exchange(*function_backward, compute_queued<&stock_function_backward>);
+  stock_deconvolution_backward = std::exchange(*deconvolution, deconvolution_backward);
   stock_infer_shape = std::exchange(*shapes, infer_shape);
   if (synchronous) {
     entry<mxnet::FExecType>("Custom", "FExecType") = execution_type;
