@@ -137,16 +137,22 @@ class Sample:
         self.check_gradients(gradients, sums_are_narrow=run is inline)
 
     def check_on(self, names):
-        """The reference is slow, so bytes that have passed once are not compared with it again."""
-        passed = set()
-        for name in names:
-            with backends.using(name):
-                output, gradients = function(self)
-            found = tuple((x.dtype, x.shape, x.tobytes()) for x in (output, *gradients))
-            if found not in passed:
-                try:
-                    self.check_output(output)
-                    self.check_gradients(gradients)
-                except AssertionError as error:
-                    raise AssertionError(f"{self.case} in {self.dtype}, on {name}") from error
-                passed.add(found)
+        def run():
+            output, gradients = function(self)
+            return [output, *gradients]
+
+        for output, *gradients in distinct(names, run):
+            self.check_output(output)
+            self.check_gradients(gradients)
+
+
+def distinct(names, run):
+    """The arrays of `run` on each backend. A reference is slow, so equal bytes come only once."""
+    seen = set()
+    for name in names:
+        with backends.using(name):
+            arrays = [x.asnumpy() if hasattr(x, "asnumpy") else x for x in run()]
+        if (key := tuple((x.dtype, x.shape, x.tobytes()) for x in arrays)) not in seen:
+            seen.add(key)
+            print(f"On {name}, in {arrays[0].dtype}, of shape {arrays[0].shape}")
+            yield arrays

@@ -1,6 +1,8 @@
 """What every operator must do, run over all case tables."""
 
+import functools
 import inspect
+import itertools
 
 import mxops
 from mxops._core import registry
@@ -14,7 +16,7 @@ import modes
 from cases import TABLES, packed
 from cases.table import FLOATS, INF, LENGTHS, NAN, Case
 from processes import run_code
-from samples import Sample, each, each_table, quietly
+from samples import Sample, distinct, each, each_table, quietly
 
 FENCE = 77
 
@@ -76,7 +78,8 @@ def check_known(table, case, run, gradient):
 
 
 @each(lambda table: [case for case in table.cases if table.is_derivative(**case.params)])
-def test_gradient_is_the_derivative(table, case, path):
+def test_gradient_is_the_derivative(table, case):
+    """On one path. `test_every_dtype` holds them all to the same gradients."""
     random = np.random.default_rng(1)
     inputs = [random.normal(size=case.shape) for _ in range(table.inputs)]
     mxops.testing.check_gradients(table.block(**case.params), *inputs)
@@ -121,13 +124,13 @@ def test_scalars(table, case, path):
 
 
 @each(lambda table: table.cases)
-def test_nan_and_infinities(table, case, backend):
-    for dtype in FLOATS:
-        for special in (NAN, INF, -INF):
-            sample = Sample.of(table, case, dtype)
-            sample.inputs[0].flat[sample.inputs[0].size // 2] = special
-            output = table.function(*map(modes.to_nd, sample.inputs), **case.params)
-            sample.check_output(output.asnumpy())
+def test_nan_and_infinities(table, case, family):
+    for dtype, special in itertools.product(FLOATS, (NAN, INF, -INF)):
+        sample = Sample.of(table, case, dtype)
+        sample.inputs[0].flat[sample.inputs[0].size // 2] = special
+        inputs = list(map(modes.to_nd, sample.inputs))
+        for (output,) in distinct(family, lambda x=inputs: [table.function(*x, **case.params)]):
+            sample.check_output(output)
 
 
 @each(lambda table: table.cases)
@@ -146,29 +149,33 @@ def fenced(array):
 
 
 def assert_fence_stands(buffer, size):
-    assert (np.delete(buffer.asnumpy(), np.s_[1 : 1 + size]) == FENCE).all()
+    assert (np.delete(buffer, np.s_[1 : 1 + size]) == FENCE).all()
+
+
+def into_fenced_gradients(sample, inputs, request):
+    buffers, gradients = zip(*(fenced(np.ones_like(x)) for x in sample.inputs))
+    executor = modes.symbol(sample).bind(mx.current_context(), inputs, list(gradients), request)
+    executor.forward(is_train=True)
+    executor.backward(modes.to_nd(sample.gradient))
+    return [executor.outputs[0], *buffers]
 
 
 @each(lambda table: table.cases)
 @pytest.mark.parametrize("request_", ["write", "add", "null"])
-def test_gradient_requests_on_unaligned_slices(table, case, request_, backend):
+def test_gradient_requests_on_unaligned_slices(table, case, request_, family):
     for dtype in {"float16", "float32", "int8"} & set(table.dtypes):
         sample = Sample.of(table, case, dtype)
         inputs = [fenced(x)[1] for x in sample.inputs]
-        buffers, gradients = zip(*(fenced(np.ones_like(x)) for x in sample.inputs))
-        executor = modes.symbol(sample).bind(
-            mx.current_context(), inputs, list(gradients), request_
-        )
-        executor.forward(is_train=True)
-        executor.backward(modes.to_nd(sample.gradient))
-        sample.check_output(executor.outputs[0].asnumpy())
-        found = [gradient.asnumpy() for gradient in gradients]
-        if request_ == "null":
-            assert all((each == 1).all() for each in found)
-        else:
-            sample.check_gradients(found, added_to=int(request_ == "add"))
-        for buffer, x in zip(buffers, inputs):
-            assert_fence_stands(buffer, x.size)
+        run = functools.partial(into_fenced_gradients, sample, inputs, request_)
+        for output, *buffers in distinct(family, run):
+            sample.check_output(output)
+            found = [b[1 : 1 + x.size].reshape(x.shape) for b, x in zip(buffers, inputs)]
+            if request_ == "null":
+                assert all((each == 1).all() for each in found)
+            else:
+                sample.check_gradients(found, added_to=int(request_ == "add"))
+            for buffer, x in zip(buffers, inputs):
+                assert_fence_stands(buffer, x.size)
 
 
 @each(lambda table: table.cases)
@@ -210,7 +217,7 @@ def test_output_given_by_the_caller(table, case, backend):
     buffer, output = fenced(np.full(sample.gradient.shape, NAN, "float32"))
     mx.nd.Custom(*map(modes.to_nd, sample.inputs), op_type=table.op_type, out=output, **case.params)
     sample.check_output(output.asnumpy())
-    assert_fence_stands(buffer, output.size)
+    assert_fence_stands(buffer.asnumpy(), output.size)
 
 
 @each(lambda table: [table.cases[0], table.large[0]])
