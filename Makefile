@@ -16,7 +16,7 @@ SET_UP_CU112 = $(MAKE) VENV=.venv-cu112 MXNET=cu112 .venv-cu112/with-cuda
 .PHONY: demo test lint bench test-sanitizers test-exhaustive test-old-cpu test-cu112 clean compiled
 
 demo: $(VENV)/with-examples
-	$(BIN)/python examples/super_resolution.py
+	$(BIN)/python examples/super_resolution.py --weight-bits 4 --act-bits 6
 	$(BIN)/python examples/digits_symbolic.py
 
 test: $(VENV)/with-test

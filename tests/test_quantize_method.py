@@ -24,6 +24,13 @@ def correlated(count, width, seed=0):
     return (noise[0] @ mixing + 0.1 * noise[1]).astype(np.float32)
 
 
+def test_pixels_from_bytes_lose_nothing():
+    x = mx.nd.array(np.random.default_rng(0).integers(16, 236, (64, 1, 8, 8)) / 255)
+    net = ready(sequence(nn.Conv2D(4, 3)), x)
+    copy = quietly(net, x, 32, 8)
+    np.testing.assert_allclose(copy[0].input_quantizer(x).asnumpy(), x.asnumpy(), atol=1e-6)
+
+
 def test_a_layer_makes_up_for_the_one_before(held):
     x, other = normal(400, 8), normal(100, 8, seed=1)
     net = held(ready(sequence(nn.Dense(64, prefix="a_"), nn.Dense(8, prefix="b_")), x), x)

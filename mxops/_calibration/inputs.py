@@ -115,10 +115,18 @@ def _least_squares(sums: _RunningSums, top: int) -> tuple[float, int, float]:
         step = (most - least) / (top - (least < 0 < most))
         return step, min(int(np.ceil(-least / step)), top), sums.sums[0, -1] * step**2 / 12
     best, spacing = whole, np.log(256) / CANDIDATES
+    own = _own_step(sums.values, top)
     for offsets in (np.arange(-CANDIDATES, 8), np.arange(-8, 9) / 8):
-        steps = best * np.exp(offsets * spacing)
+        steps = np.append(best * np.exp(offsets * spacing), own)
         # Levels below zero that nothing uses would tie, and rounding would decide.
         errors = sums.errors(steps, top)[:, : top + 1 if least < 0 else 1]
         index, zero = np.unravel_index(errors.argmin(), errors.shape)
         best = steps[index]
     return float(best), int(zero), max(float(errors.min()), 0.0)
+
+
+def _own_step(values: Array, top: int) -> list[float]:
+    """Sorted values may already lie on levels, as pixels from bytes do. No search would hit those."""
+    gaps, span = np.diff(values), values[-1] - values[0]
+    gaps = gaps[gaps > 0]
+    return [span / np.rint(span / gaps.min())] if 0 < len(gaps) <= top else []

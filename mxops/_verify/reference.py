@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from mxops._core import Array, registry
 from mxops._graph import CUSTOM, Graph, Node, Value
 from mxops._graph.graph import upstream
-from mxops._graph.kinds import Linear, can_jump, source_of_levels
+from mxops._graph.kinds import can_jump, source_of_levels
 from mxops._graph.stand_ins import compute_in
 from mxops._targets.result import Export
 from mxops.ops.fake_quantize import FakeQuantizeProp
@@ -74,7 +74,7 @@ class Reference:
     def blame_mxnet(self, value: Value, cuts: Collection[Value], tolerance: float) -> None:
         """Raises ValueError if a layer before the value is wrong in the original itself."""
         for node in upstream([value], cuts):
-            if Linear.of(node) and node.output.dtype == "float32":
+            if node.op == "Convolution" and node.output.dtype == "float32":
                 exact = self.model.copy([node.output])
                 compute_in("float64", exact, exact.outputs[0].producer)
                 (wanted,), found = self.run(exact, exact.outputs), self.arrays[node.output]
