@@ -126,7 +126,7 @@ def _least_squares(sums: _RunningSums, top: int) -> tuple[float, int, float]:
 
 
 def _own_step(values: Array, top: int) -> list[float]:
-    """Sorted values may already lie on levels, as pixels from bytes do. No search would hit those."""
+    """Sorted values may already lie on levels, as pixels do. No search would hit those."""
     gaps, span = np.diff(values), values[-1] - values[0]
     gaps = gaps[gaps > 0]
     return [span / np.rint(span / gaps.min())] if 0 < len(gaps) <= top else []
