@@ -6,6 +6,7 @@ import os
 import re
 import warnings
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 from mxops._graph import CUSTOM, Graph, Node, Value, files
@@ -36,7 +37,7 @@ def load(prefix: str | os.PathLike[str], epoch: int | None = None) -> gluon.Symb
     becomes float32.
     """
     if epoch is None:
-        epoch = max(files.epochs_of(prefix), default=0)
+        epoch = max(_epochs_of(prefix), default=0)
     symbol_path, parameters_path = files.checkpoint_paths(prefix, epoch)
     graph = files.read_checkpoint(symbol_path, parameters_path)
     _keep_predictions(graph)
@@ -51,6 +52,13 @@ def load(prefix: str | os.PathLike[str], epoch: int | None = None) -> gluon.Symb
         inputs.sort(key=lambda name: int(name.removeprefix("data")))
     widen_float16(graph)
     return _block_of(graph, inputs)
+
+
+def _epochs_of(prefix: str | os.PathLike[str]) -> list[int]:
+    folder, stem = os.path.split(prefix)
+    names = (path.name for path in Path(folder).glob("*.params"))
+    matches = (re.fullmatch(re.escape(stem) + r"-([0-9]{4,})\.params", name) for name in names)
+    return sorted(int(match[1]) for match in matches if match)
 
 
 def _keep_predictions(graph: Graph) -> None:
@@ -112,7 +120,7 @@ def save(
 
 def _refuse_to_lose_a_model(graph: Graph, prefix: str | os.PathLike[str], epoch: int) -> None:
     symbol_path, _ = files.checkpoint_paths(prefix, epoch)
-    others = [each for each in files.epochs_of(prefix) if each != epoch]
+    others = [each for each in _epochs_of(prefix) if each != epoch]
     if not symbol_path.is_file() or not (others or is_packed(graph)):
         return
     _, stored = files.read_graph(symbol_path)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from mxops._graph.graph import VARIABLE, Graph, Node, Value
+from mxops._graph.graph import VARIABLE, Graph, Node
 from mxops._graph.kinds import Linear
 
 import mxnet as mx
@@ -85,21 +85,3 @@ def working_nodes(block: gluon.SymbolBlock, graph: Graph) -> dict[Node, set[gluo
         else:
             behind[node] = parameters
     return working
-
-
-def probe(
-    block: gluon.SymbolBlock, graph: Graph, values: Sequence[Value]
-) -> Callable[[Any], dict[Value, Any]]:
-    """A function from the block's inputs to the arrays at these values of its graph."""
-    values = list(dict.fromkeys(values))
-    symbol = graph.symbol(values)
-    run, names = mx.nd.CachedOp(symbol), symbol.list_inputs()
-
-    def arrays_at(inputs: Any) -> dict[Value, Any]:
-        arrays = _flatten(inputs, "input")[0]
-        given = {variable.name: x for variable, x in zip(block._cached_graph[0], arrays)}
-        device = arrays[0].context
-        outputs = run(*(given[n] if n in given else block.params[n].data(device) for n in names))
-        return dict(zip(values, _flatten(outputs, "output")[0]))
-
-    return arrays_at

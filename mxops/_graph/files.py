@@ -5,7 +5,6 @@ from __future__ import annotations
 import errno
 import json
 import os
-import re
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -21,20 +20,11 @@ import mxnet as mx
 
 NUMPY_MODE_MAGIC = (0xF993FACA).to_bytes(4, "little")
 """How the first array begins, after the file's header of 24 bytes."""
-SYMBOL_SUFFIX = "-symbol.json"
 MOST_OUTPUTS = 2**16
 
 
 def checkpoint_paths(prefix: str | os.PathLike[str], epoch: int) -> tuple[Path, Path]:
-    stem = os.fspath(prefix)
-    return Path(stem + SYMBOL_SUFFIX), Path(f"{stem}-{epoch:04}.params")
-
-
-def epochs_of(prefix: str | os.PathLike[str]) -> list[int]:
-    symbol_path, _ = checkpoint_paths(prefix, 0)
-    pattern = re.escape(symbol_path.name.removesuffix(SYMBOL_SUFFIX)) + r"-([0-9]{4,})\.params"
-    matches = (re.fullmatch(pattern, path.name) for path in symbol_path.parent.glob("*.params"))
-    return sorted(int(match[1]) for match in matches if match)
+    return Path(f"{os.fspath(prefix)}-symbol.json"), Path(f"{os.fspath(prefix)}-{epoch:04}.params")
 
 
 def refuse_folder(path: str | os.PathLike[str]) -> None:

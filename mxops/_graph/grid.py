@@ -24,14 +24,8 @@ class Grid:
     """Apart from the step, because a quantizer that multiplies by 3 does not divide by 1/3."""
     axis: int | None = None
 
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Grid) and self._facts == other._facts
-
-    def __hash__(self) -> int:
-        return hash(self._facts)
-
     @property
-    def _facts(self) -> tuple[object, ...]:
+    def key(self) -> object:
         return self.bits, self.step.tobytes(), self.zero, self.gain, self.axis
 
     @property

@@ -39,14 +39,8 @@ ARITHMETIC = {
     for op in ops.split()
 }
 RANDOM_PREFIXES = ("_random_", "_sample_", "_shuffle", "_npi_uniform", "_npi_normal", "_npi_choice")
-SELECTIONS = {
-    "argmax",
-    "argmin",
-    "argsort",
-    "topk",
-    "_contrib_box_nms",
-    "_contrib_MultiBoxDetection",
-}
+SELECTIONS = {"argmax", "argmin", "argsort", "topk"}
+SELECTIONS |= {"_contrib_box_nms", "_contrib_MultiBoxDetection"}
 JUMPS = {"ceil", "fix", "floor", "rint", "round", "sign", "trunc", "one_hot", "take", "Embedding"}
 JUMPS |= {"ROIPooling", "_contrib_round_ste", "_contrib_sign_ste", *SELECTIONS}
 WORDS_OF_JUMPS = {"equal", "greater", "lesser", "logical", "mod", "rmod"}
@@ -111,11 +105,8 @@ class Affine:
     def _of_batch_norm(cls, node: Node) -> Affine | None:
         (data, *state), settings = node.inputs, node.settings
         is_on_axis_1 = settings.get("axis", 1) in (1, 1 - len(data.shape))
-        if (
-            not is_on_axis_1
-            or settings["output_mean_var"]
-            or any(v.constant is None for v in state)
-        ):
+        is_known = all(value.constant is not None for value in state)
+        if not is_on_axis_1 or not is_known or settings["output_mean_var"]:
             return None
         gamma, beta, mean, variance = (np.asarray(value.constant, float) for value in state)
         gain = (1 if settings["fix_gamma"] else gamma) / (variance + settings["eps"]) ** 0.5
@@ -220,12 +211,9 @@ class Linear:
         return cls(data, weight, bias[0] if bias else None, is_dense, is_transposed, is_last)
 
     @property
-    def weight_chain(self) -> list[Value]:
-        return weight_chain(self.weight)
-
-    @property
     def weight_quantizer(self) -> Quantize | None:
-        return next(filter(None, (Quantize.of(v.producer) for v in self.weight_chain)), None)
+        found = (Quantize.of(value.producer) for value in weight_chain(self.weight))
+        return next(filter(None, found), None)
 
 
 @dataclass(frozen=True)
@@ -248,9 +236,7 @@ class Quantize:
 
     @property
     def keeps_zero(self) -> bool:
-        return not isinstance(self.operator, SignProp) and not getattr(
-            self.operator, "is_binary", 0
-        )
+        return not getattr(self.operator, "is_binary", isinstance(self.operator, SignProp))
 
 
 def weight_chain(weight: Value) -> list[Value]:

@@ -50,10 +50,8 @@ def infer(
     others = sizes.at_other_batch_sizes(probe, given, stored)
     if axes:
         # Unless they are held, MXNet would fit a dense layer's weights to any image.
-        held = {
-            v.name: s for v, s in example.items() if s and v.is_variable and v.name not in labels
-        }
-        resized = sizes.at_other_extents(probe, held, axes)
+        held = {v.name: example[v] for v in example if v.is_variable and v.name not in labels}
+        resized = sizes.at_other_extents(probe, {k: s for k, s in held.items() if s}, axes)
         if others and not any(0 in free for free in axes.values()):
             batches = {given[name][0] for name in axes}
             _check_batch_is_kept(graph, example, batches, others[0], resized)

@@ -25,11 +25,11 @@ def mark_grids(graph: Graph) -> None:
 
 def share_quantizers(graph: Graph) -> None:
     """Layers that quantize one value alike then read the same codes."""
-    first: dict[tuple[Value, str, Grid], Value] = {}
+    first: dict[object, Value] = {}
     for node in graph:
         value = node.output
         if (kind := Quantize.of(node)) and kind.is_pointwise and value.grid and not value.is_output:
-            earlier = first.setdefault((node.inputs[0], node.label, value.grid), value)
+            earlier = first.setdefault((node.inputs[0], node.label, value.grid.key), value)
             if earlier is not value:
                 graph.replace(value, earlier)
 
@@ -44,10 +44,8 @@ def _stated(node: Node, quantizer: Quantize) -> Grid | None:
         if (weights := node.output.constant) is None:
             return None
         sizes = np.abs(weights.reshape(len(weights), -1)[:, 0].astype(float))
-        is_shared = operator.per == "tensor"
-        return Grid(
-            1, np.array(2 * sizes[0 if is_shared else ...]), 0.5, 1, None if is_shared else 0
-        )
+        axis = None if operator.per == "tensor" else 0
+        return Grid(1, np.array(2 * sizes[0] if axis is None else 2 * sizes), 0.5, 1, axis)
     if isinstance(operator, FakeQuantizeProp):
         if (steps := node.inputs[1].constant) is None:
             return None
@@ -63,7 +61,8 @@ def _passed_on(node: Node, grid: Grid) -> Grid | None:
     """From the grid of the first input."""
     if grid.axis is not None:
         return None
-    if keeps_levels(node) or (Concat.of(node) and all(v.grid == grid for v in node.inputs)):
+    is_shared = all(value.grid and value.grid.key == grid.key for value in node.inputs)
+    if keeps_levels(node) or (Concat.of(node) and is_shared):
         return grid
     if pad := Pad.of(node):
         return grid if pad.value is None or grid.holds(pad.value) else None
@@ -79,9 +78,5 @@ def _of_means(grid: Grid, count: int) -> Grid | None:
     parts = 1 if grid.holds_zero else 2
     least, most = (int(count * parts * (code - grid.zero)) for code in (0, grid.top))
     bits = max(most, -least - 1).bit_length() + (least < 0)
-    zero = 2 ** (bits - 1) if least < 0 else 0
-    return (
-        Grid(bits, np.array(grid.step / parts), zero, grid.gain * count)
-        if bits <= MAX_BITS
-        else None
-    )
+    zero, step = 2 ** (bits - 1) if least < 0 else 0, np.array(grid.step / parts)
+    return Grid(bits, step, zero, grid.gain * count) if bits <= MAX_BITS else None

@@ -32,11 +32,8 @@ class Layer:
     def is_low_bit(self) -> bool:
         """Whether its weights have a grid with one step, or with one for each filter."""
         grid = self.linear.weight.grid
-        return (
-            grid is not None
-            and not grid.is_lopsided
-            and (grid.axis in (None, 0) or self.linear.is_transposed)
-        )
+        is_by_filter = grid is not None and (grid.axis in (None, 0) or self.linear.is_transposed)
+        return is_by_filter and not (grid and grid.is_lopsided)
 
 
 def find_layers(graph: Graph, accepts: Callable[[Layer, object], bool]) -> list[Layer]:

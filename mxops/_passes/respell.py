@@ -3,15 +3,7 @@
 from __future__ import annotations
 
 from mxops._graph import Graph, Node
-from mxops._graph.kinds import (
-    BATCH_NORM_WITH_RELU,
-    BATCH_NORMS,
-    RELU,
-    Add,
-    Clip,
-    Concat,
-    Linear,
-)
+from mxops._graph.kinds import BATCH_NORM_WITH_RELU, BATCH_NORMS, RELU, Add, Clip, Concat, Linear
 
 BATCH_NORM_SETTINGS = ("eps", "fix_gamma", "axis", "output_mean_var")
 

@@ -87,10 +87,8 @@ def _sized_by_readers(model: Graph) -> set[Value]:
     """Zeros of an open batch size, such as a recurrent net's first state, cannot run alone."""
     unsized: set[Value] = set()
     for node in model:
-        follows = node.inputs and node.inputs[0] in unsized
-        if has_open_extent(node) or (
-            follows and all(v.is_variable or v in unsized for v in node.inputs)
-        ):
+        has_no_data = all(value.is_variable or value in unsized for value in node.inputs)
+        if has_open_extent(node) or (has_no_data and unsized.intersection(node.inputs[:1])):
             unsized.update(node.outputs)
     return unsized
 

@@ -31,12 +31,9 @@ class Comparison:
         self._run = export.runner(self._watched, self._cuts, fused) if self._watched else None
 
     def run(self, reference: Reference) -> dict[Value, Array]:
-        stand_ins = {}
-        for twin in self._cuts:
-            origin = self.origins[twin]
-            stand_ins[twin] = origin.encode(reference.arrays[origin.value])
-        found = {}
-        arrays = self._run(reference.inputs, stand_ins) if self._run else []
+        cut = ((twin, self.origins[twin]) for twin in self._cuts)
+        stand_ins = {twin: origin.encode(reference.arrays[origin.value]) for twin, origin in cut}
+        found, arrays = {}, self._run(reference.inputs, stand_ins) if self._run else []
         for origin, array in zip((self.origins[twin] for twin in self._watched), arrays):
             found[origin.value] = array = origin.decode(array)
             if array.shape != (wanted := reference.arrays[origin.value].shape):

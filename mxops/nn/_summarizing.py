@@ -8,11 +8,12 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
-from mxops._graph.blocks import block_name, graph_of, probe, working_nodes
+from mxops._graph.blocks import block_name, graph_of, working_nodes
 from mxops._graph.kinds import Linear, Quantize, weight_chain
+from mxops._graph.running import compiled
 from mxops.nn._layers import QuantizedLayer, bits_of_block
 from mxops.nn._reports import print_table
-from mxops.nn._trees import WEIGHTED, blocks_in, on_arrays, predicting_block_by_block
+from mxops.nn._trees import WEIGHTED, blocks_in, input_names, on_arrays, predicting_block_by_block
 from mxops.ops.quantize import FULL_PRECISION
 
 import numpy as np
@@ -146,8 +147,13 @@ def _block_row(block: gluon.Block, inputs: Any, output: Any, tally: _Tally) -> R
 def _node_rows(block: gluon.SymbolBlock, inputs: Any, tally: _Tally) -> Iterator[Row]:
     graph = graph_of(block)
     shown = working_nodes(block, graph)
-    read = [value for node in shown if Linear.of(node) for value in node.inputs[:2]]
-    arrays = probe(block, graph, [*(node.output for node in shown), *read])(inputs)
+    read = (value for node in shown if Linear.of(node) for value in node.inputs[:2])
+    values = [*(node.output for node in shown), *read]
+    given = dict(zip(input_names(block), _flatten(inputs, "input")[0]))
+    device = next(iter(given.values())).context
+    given |= {name: parameter.data(device) for name, parameter in block.params.items()}
+    plain = {name: array.as_nd_ndarray() for name, array in given.items()}
+    arrays = dict(zip(values, compiled(graph.copy(values))(plain)))
     for node, parameters in shown.items():
         output, quantizer = arrays[node.output], Quantize.of(node)
         row = Row(f"{block_name(node)} ({node.label})", str(output.shape))
@@ -156,7 +162,7 @@ def _node_rows(block: gluon.SymbolBlock, inputs: Any, tally: _Tally) -> Iterator
             bits = linear.weight_quantizer.bits if linear.weight_quantizer else None
             filtered = arrays[linear.data] if linear.is_transposed else output
             tally.add_layer(row, arrays[linear.weight], bits, filtered)
-            name = linear.weight_chain[-1].name
+            name = weight_chain(linear.weight)[-1].name
             tally.add_parameters(row, (p for p in parameters if p.name == name), row.bits)
         elif node.op == "Embedding" and (of_table := Quantize.of(node.inputs[1].producer)):
             row.bits, name = of_table.bits, weight_chain(node.inputs[1])[-1].name

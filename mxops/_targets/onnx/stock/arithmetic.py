@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 
-from mxops._graph.kinds import IDENTITIES
+from mxops._graph.kinds import ARITHMETIC, IDENTITIES
 from mxops._targets.onnx.stock.site import NodeSite, converts
 
 UNARY = {
@@ -21,28 +21,11 @@ UNARY = {
     "sign": "Sign",
     "softsign": "Softsign",
 }
-BINARY = {
-    "Add": ("elemwise_add", "broadcast_add", "_npi_add", "_plus_scalar", "_npi_add_scalar"),
-    "Sub": (
-        *("elemwise_sub", "broadcast_sub", "_npi_subtract"),
-        *("_minus_scalar", "_rminus_scalar", "_npi_subtract_scalar", "_npi_rsubtract_scalar"),
-    ),
-    "Mul": (
-        "elemwise_mul",
-        "broadcast_mul",
-        "_npi_multiply",
-        "_mul_scalar",
-        "_npi_multiply_scalar",
-    ),
-    "Div": (
-        *("elemwise_div", "broadcast_div", "_npi_true_divide"),
-        *("_div_scalar", "_rdiv_scalar", "_npi_true_divide_scalar"),
-    ),
-    "Pow": ("_power", "broadcast_power", "_power_scalar", "_rpower_scalar"),
-    "Max": ("_maximum", "broadcast_maximum", "_maximum_scalar"),
-    "Min": ("_minimum", "broadcast_minimum", "_minimum_scalar"),
-}
-ONNX_BINARY = {op: name for name, ops in BINARY.items() for op in ops}
+BINARY = {op: {"+": "Add", "-": "Sub", "*": "Mul", "/": "Div"}[s] for op, s in ARITHMETIC.items()}
+BINARY |= {"_rminus_scalar": "Sub", "_npi_rsubtract_scalar": "Sub", "_rdiv_scalar": "Div"}
+BINARY |= dict.fromkeys(("_power", "broadcast_power", "_power_scalar", "_rpower_scalar"), "Pow")
+BINARY |= dict.fromkeys(("_maximum", "broadcast_maximum", "_maximum_scalar"), "Max")
+BINARY |= dict.fromkeys(("_minimum", "broadcast_minimum", "_minimum_scalar"), "Min")
 COMPARISONS = {
     op: name
     for word, name in {
@@ -125,18 +108,13 @@ def _clip(site: NodeSite) -> str:
     return site.emit("Clip", site.x, *bounds)
 
 
-@converts(*ONNX_BINARY)
+@converts(*BINARY)
 def _binary(site: NodeSite) -> str:
     operands = [site.promoted(place) for place in range(len(site.inputs))]
     if site.op.endswith("_scalar"):
         is_reversed = site.op.removeprefix("_npi").startswith("_r")
         operands.insert(0 if is_reversed else 1, site.number(site.attrs["scalar"]))
-    return site.emit(ONNX_BINARY[site.op], *operands)
-
-
-@converts("add_n")
-def _sum(site: NodeSite) -> str:
-    return functools.reduce(functools.partial(site.emit, "Add"), site.inputs)
+    return functools.reduce(functools.partial(site.emit, BINARY[site.op]), operands)
 
 
 @converts(*COMPARISONS)
