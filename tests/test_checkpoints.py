@@ -167,6 +167,14 @@ def test_what_cannot_be_loaded_is_named():
         mxops.load("net")
 
 
+def test_a_damaged_symbol_file_is_named(tmp_path):
+    save_as_module(S.Custom(S.identity(SCORES, name="damaged"), op_type="users_double"))
+    path = tmp_path / "net-symbol.json"
+    path.write_text(path.read_text().replace('"damaged"', "null"))
+    with pytest.raises(ValueError, match=r"net-symbol\.json"):
+        mxops.load("net")
+
+
 def test_what_cannot_be_saved_is_named(tmp_path):
     deferred = nn.Dense(3)
     deferred.initialize()

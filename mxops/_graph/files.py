@@ -92,7 +92,7 @@ def read_checkpoint(
                 symbol, arrays = graph.symbol(), graph.parameters()
             else:  # MXNet brings the graphs of older releases up to date.
                 symbol = mx.sym.load_json(json.dumps(saved, ensure_ascii=False))
-    except (mx.MXNetError, ValueError) as error:
+    except (mx.MXNetError, TypeError, ValueError) as error:
         raise ValueError(f"{symbol_path}: {cause_of(error)}") from None
     header, graph = graph.header, Graph.of(symbol)
     graph.header = {**header, **graph.header}
