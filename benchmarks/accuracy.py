@@ -14,10 +14,9 @@ from mxops._core import Array
 
 import mxnet as mx
 import numpy as np
-import onnxruntime
 
 from accuracy_tasks import Task, tasks
-from packed_models import ONNX_INT8, write_onnx_int8
+from int8_peers import ONNX_INT8, onnx_runtime_session, write_float, write_int8
 from topic import FOLDER_VARIABLES, TWO_THREADS, Case, Results, Table, duration
 
 TITLE = "Accuracy without training"
@@ -48,10 +47,8 @@ def _cases(task: Task, folder: Path) -> Iterator[Case]:
 
     samples = [{"data": sample[None]} for sample in task.calibration]
     free = {"data": (2, 3)} if task.test.shape[1:] != task.calibration.shape[1:] else None
-    options = onnxruntime.SessionOptions()
-    options.add_session_config_entry("session.x64quantprecision", "1")  # Or it may saturate.
-    path = write_onnx_int8(task.net, task.net, samples, folder, free)
-    session = onnxruntime.InferenceSession(path, options)
+    path = write_int8(write_float(task.net, task.net, shapes, folder / "float.onnx", free), samples)
+    session = onnx_runtime_session(path, threads=2)
     outputs[ONNX_INT8] = _outputs(lambda x: session.run(None, {"data": x})[0], task.test)
 
     for title, score in task.scores.items():

@@ -11,15 +11,15 @@ import mxops
 
 import mxnet as mx
 import numpy as np
-import onnxruntime
 from mxnet import gluon
 from mxnet.contrib.quantization import quantize_model_mkldnn
 from mxnet.gluon.model_zoo.vision import resnet18_v1
-from onnxruntime import quantization
+
+from int8_peers import ONNX_INT8, on_onnx_runtime, write_float, write_int8
 
 Inputs = dict[str, Any]
 
-FLOAT, MXNET_INT8, ONNX_INT8 = "MXNet float32", "MXNet int8", "ONNX Runtime int8"
+FLOAT, MXNET_INT8 = "MXNet float32", "MXNet int8"
 WIDTHS = ((1, 1), (1, 2), (2, 2), (4, 4), (8, 8))
 LAYER_CALLS = 8
 """One graph applies the layer to so many inputs, since a call from Python would outweigh it."""
@@ -72,7 +72,7 @@ def _write_all(net: Any, inputs: Inputs, skip: tuple[str, ...], folder: Path) ->
         files[name] = _save(
             folder / name, *mxops.export.to_packed(*traced(low), shapes, verbose=False)
         )
-    files[ONNX_INT8] = write_onnx_int8(symbol, params, [inputs], folder)
+    files[ONNX_INT8] = write_int8(write_float(symbol, params, shapes, folder / "f.onnx"), [inputs])
 
     states = {name: params.pop(name) for name in symbol.list_auxiliary_states()}
     int8, params, states = quantize_model_mkldnn(
@@ -94,29 +94,6 @@ def _save(prefix: Path, symbol: mx.sym.Symbol, params: dict[str, Any]) -> Path:
     return prefix
 
 
-def write_onnx_int8(
-    symbol: Any, params: Any, samples: list[Inputs], folder: Path, dynamic_axes: Any = None
-) -> Path:
-    """By ONNX Runtime's own tool, from the float model, and with every layer in int8."""
-
-    class Calibration(quantization.CalibrationDataReader):
-        batches = iter(samples)
-
-        def get_next(self) -> Inputs | None:
-            return next(self.batches, None)
-
-    original, merged, int8 = (folder / f"{name}.onnx" for name in ("float", "merged", "int8"))
-    shapes = {name: x.shape for name, x in samples[0].items()}
-    mxops.export.to_onnx(
-        symbol, params, shapes, original, None, dynamic_axes, verify=False, verbose=False
-    )
-    quantization.quant_pre_process(original, merged, skip_symbolic_shape=True)
-    quantization.quantize_static(
-        merged, int8, Calibration(), per_channel=True, activation_type=quantization.QuantType.QUInt8
-    )
-    return int8
-
-
 def size(path: Path) -> int:
     files = [path] if path.suffix else path.parent.glob(f"{path.name}-*")
     return sum(file.stat().st_size for file in files)
@@ -125,12 +102,7 @@ def size(path: Path) -> int:
 def load(path: Path, inputs: Inputs) -> Callable[[], object]:
     """A call that returns once the outputs are there. MXNet's bind lets oneDNN fuse."""
     if path.suffix:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = int(os.environ["OMP_NUM_THREADS"])
-        # Its threads may spin during a call, but not into the next contender's turn.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
-        session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-        return lambda: session.run(None, inputs)
+        return on_onnx_runtime(path, inputs, int(os.environ["OMP_NUM_THREADS"]))
     symbol, arrays, _ = mx.model.load_checkpoint(str(path), 0)
     arrays.update((name, mx.nd.array(x)) for name, x in inputs.items())
     states = {name: arrays.pop(name) for name in symbol.list_auxiliary_states()}

@@ -49,7 +49,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("--only", nargs="+", choices=TOPICS, default=TOPICS, help="default: all topics")
-    add("--models", type=Path, metavar="DIR", help="for accuracy: the trained checkpoints")
+    add("--models", type=Path, metavar="DIR", help="the trained checkpoints")
     add("--photos", type=Path, metavar="DIR", help="for accuracy: a photo of each ImageNet class")
     add("--gpu", action="store_true", help="time the GPU path, in place of those topics")
     add("--out", type=Path, default=Path("out/bench"), metavar="DIR")
@@ -63,7 +63,7 @@ def main() -> None:
 
     args.out.mkdir(parents=True, exist_ok=True)
     folders = {variable: getattr(args, flag) for flag, variable in FOLDER_VARIABLES.items()}
-    os.environ.update((variable, str(folder)) for variable, folder in folders.items())
+    os.environ.update((variable, str(folder)) for variable, folder in folders.items() if folder)
     for name in ["gpu"] if args.gpu else args.only:
         if name == "accuracy" and None in folders.values():
             print("Skipping accuracy, which needs --models and --photos.", file=sys.stderr)
