@@ -8,7 +8,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/pip install --quiet --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 
-CPP := $(wildcard cpp/*/* tests/*.cpp benchmarks/*.cpp)
+CPP := $(wildcard cpp/*/*.* cpp/*/*/*.* tests/*.cpp benchmarks/*.cpp)
 # Two single-threaded processes get through the tests sooner than one with two threads.
 PYTEST = OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 SET_UP_CU112 = $(MAKE) VENV=.venv-cu112 MXNET=cu112 .venv-cu112/with-cuda

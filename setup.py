@@ -25,8 +25,10 @@ ON_X86 = platform.machine() == "x86_64"
 FLAGS = runpy.run_path(str(Path(__file__).parent / "mxops" / "_runtime" / "compiler_flags.py"))
 COMMON_FLAGS, KERNEL_FLAGS = FLAGS["COMMON_FLAGS"], FLAGS["KERNEL_FLAGS"]
 INSTRUCTION_SETS = FLAGS["INSTRUCTION_SETS"] if ON_X86 else {"baseline": []}
-# A library leaves out the kernels that would gain little from it. They are found in an earlier one.
-LEFT_OUT = {"avx512vnni": "kernels"}
+EXTENDED = FLAGS["EXTENDED"]
+# Two numbers that were just stored cannot be loaded as one until the stores before them are done.
+ENGINE_FLAGS = ["-fno-tree-slp-vectorize"]
+REGISTRY = "cpp/kernels/registry.cpp"
 
 # As MXNet's wheels were built, less what their headers can do without.
 HOST_ABI_FLAGS = [
@@ -68,9 +70,19 @@ def files(pattern: str) -> list[str]:
 
 
 def kernel_sources(instruction_set: str) -> list[str]:
-    folders = {"kernels", "packed"} - {LEFT_OUT.get(instruction_set)}
-    sources = {source for folder in folders for source in files(f"{folder}/*.cpp")}
-    return sorted(sources.union(files("kernels/registry.cpp")))
+    operators = "kernels/registry.cpp" if instruction_set in EXTENDED else "kernels/*.cpp"
+    return [*files(operators), *files("engine/**/*.cpp")]
+
+
+def compiled_as(source: str, instruction_set: str) -> str:
+    """The plainest set that gives the same code. Libraries share that object."""
+    path = Path(source)
+    if path.name == "tiles.cpp":
+        return "amx" if instruction_set == "amx" else "baseline"
+    if path.name == "products.cpp":
+        return "avx512popcnt" if instruction_set == "amx" else instruction_set
+    is_vectorized = path.parent.name in ("kernels", "vector") and source != REGISTRY
+    return str(EXTENDED.get(instruction_set, instruction_set)) if is_vectorized else "baseline"
 
 
 def extension(name: str, sources: list[str], flags: list[str], *, host: bool) -> Extension:
@@ -87,8 +99,8 @@ def extension(name: str, sources: list[str], flags: list[str], *, host: bool) ->
 
 def extensions() -> list[Extension]:
     kernels = [
-        extension(f"{LIBRARIES}.{name}", kernel_sources(name), KERNEL_FLAGS + flags, host=False)
-        for name, flags in INSTRUCTION_SETS.items()
+        extension(f"{LIBRARIES}.{name}", kernel_sources(name), KERNEL_FLAGS, host=False)
+        for name in INSTRUCTION_SETS
     ]
     sources = [
         "mxops/_runtime/bridge.pyx",
@@ -107,6 +119,7 @@ class BuildWithNinja(build_ext):
     """Ninja repeats a step when its command changes, or a file that it has read."""
 
     def build_extensions(self) -> None:
+        self.extensions[:] = filter(self.is_known, self.extensions)
         OBJECTS.mkdir(parents=True, exist_ok=True)
         steps = OBJECTS / "build.ninja"
         with steps.open("w") as output:
@@ -125,6 +138,14 @@ class BuildWithNinja(build_ext):
             target = Path(self.get_ext_fullpath(each.name))
             target.parent.mkdir(parents=True, exist_ok=True)
             self.copy_file(library, str(target))
+
+    def is_known(self, library: Extension) -> bool:
+        """An older compiler builds the instruction sets of its time."""
+        name = library.name.rpartition(".")[2]
+        if name not in EXTENDED:
+            return True
+        trial = [*self.compiler.compiler_so_cxx, *INSTRUCTION_SETS[name], "-xc++", "-E", os.devnull]
+        return subprocess.run(trial, capture_output=True, check=False).returncode == 0
 
     def write_rules(self, writer: Writer) -> None:
         """A command ends in its tool's version, as a comment, so that an upgrade changes it."""
@@ -146,19 +167,22 @@ class BuildWithNinja(build_ext):
         writer.rule("link", f"{words(linker)} $in $flags -o $out", "Linking $out")
 
     def write_steps(self, writer: Writer, library: Extension) -> str:
-        """The kernel libraries share their sources, so each has its own folder of objects."""
-        folder = OBJECTS / library.name.rpartition(".")[2]
+        name = library.name.rpartition(".")[2]
         objects = []
         for source in library.sources:
-            flags = library.extra_compile_args
-            stem = folder / Path(source).with_suffix("")
+            folder = compiled_as(source, name) if name in INSTRUCTION_SETS else name
+            flags = [*library.extra_compile_args, *INSTRUCTION_SETS.get(folder, [])]
+            flags += ENGINE_FLAGS if "engine" in Path(source).parts else []
+            stem = OBJECTS / folder / Path(source).with_suffix("")
+            objects.append(f"{stem}.o")
+            if folder != name:  # That library has the step.
+                continue
             if source.endswith(".pyx"):
                 flags = [*flags, *(f"-I{headers}" for headers in self.include_dirs)]
                 writer.build([f"{stem}.cpp"], "cython", [source])
                 source = f"{stem}.cpp"
             writer.build([f"{stem}.o"], "compile", [source], variables={"flags": words(flags)})
-            objects.append(f"{stem}.o")
-        target = f"{folder}.so"
+        target = f"{OBJECTS / name}.so"
         writer.build([target], "link", objects, variables={"flags": words(library.extra_link_args)})
         return target
 

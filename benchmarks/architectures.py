@@ -47,6 +47,11 @@ def _rectified(filters: int) -> Any:
     return _chain(_normalized(filters), nn.Activation("relu"))
 
 
+def ten_layers() -> Any:
+    """Of 64 channels. The last gives an upscaler's 12."""
+    return _chain(*(_conv(64, activation="relu") for _ in range(9)), _conv(12))
+
+
 def dncnn() -> Any:
     """Zhang et al., arXiv 1608.03981."""
     body = (_rectified(WIDTH) for _ in range(15))

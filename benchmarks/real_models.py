@@ -58,6 +58,7 @@ _RECIPES: dict[str, tuple[Callable[[], Any], Callable[[int], Array], str]] = {
     "ResNet-18": (vision.resnet18_v1, _photos, resnet.REPOSITORY),
     "MobileNetV2": (vision.mobilenet_v2_1_0, _photos, ""),
     "SqueezeNet": (vision.squeezenet1_1, _photos, ""),
+    "Ten layers": (architectures.ten_layers, partial(_patches, _rgb, 128, 0), ""),
     "DnCNN": (architectures.dncnn, partial(_patches, _luma, 96, NOISE), "DnCNN-S-25"),
     "LapSRN": (architectures.lapsrn, partial(_patches, _luma, 96, 0), "LapSRN_2x"),
     "CARN": (architectures.carn, partial(_patches, _rgb, 96, 0), "CARN_2x"),

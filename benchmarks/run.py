@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 
 import report
-from topic import FOLDER_VARIABLES, Case, Topic
+from topic import FOLDER_VARIABLES, PREPARED, Case, Topic
 
 TOPICS = [
     "accuracy",
@@ -61,6 +61,8 @@ def main() -> None:
         Path(path).write_text(json.dumps(list(load(name).measure())))
         return
 
+    scratch = tempfile.TemporaryDirectory()
+    os.environ.setdefault(PREPARED, scratch.name)
     args.out.mkdir(parents=True, exist_ok=True)
     folders = {variable: getattr(args, flag) for flag, variable in FOLDER_VARIABLES.items()}
     os.environ.update((variable, str(folder)) for variable, folder in folders.items() if folder)

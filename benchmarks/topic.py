@@ -16,6 +16,8 @@ WARM_HEAP = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)}
 LEAN_HEAP = {"MALLOC_MMAP_THRESHOLD_": str(2**16)}
 FOLDER_VARIABLES = {"models": "MXOPS_BENCH_MODELS", "photos": "MXOPS_BENCH_PHOTOS"}
 """By flag: how a topic's process learns of the folders that the user named."""
+PREPARED = "MXOPS_BENCH_PREPARED"
+"""Names a folder in which the processes of a run share the models that they have made."""
 
 
 class Case(NamedTuple):

@@ -6,7 +6,7 @@ a nested list, and returns the same kind (NumPy for a list).
 """
 
 from mxops import _runtime as _runtime  # First: it prepares the process for importing MXNet.
-from mxops.ops import packed as _packed  # noqa: F401 (its operators have no function)
+from mxops.ops import first_format as _packed  # noqa: F401 (it imports program, and neither has a function)
 from mxops.ops.amax import amax as amax
 from mxops.ops.channel_mean import channel_mean as channel_mean
 from mxops.ops.clip import clip as clip

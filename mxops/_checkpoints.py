@@ -24,7 +24,7 @@ import mxnet as mx
 import numpy as np
 from mxnet import gluon
 
-PARAMETER_NAME = re.compile(r".*(weight|bias|gamma|beta|log_step|affine|_mean|_var)")
+PARAMETER_NAME = re.compile(r".*(weight|bias|gamma|beta|log_step|affine|packed_numbers|_mean|_var)")
 INPUTS = "mxops_inputs"
 """In a symbol file's header: the order of a block's inputs, which MXNet does not keep."""
 

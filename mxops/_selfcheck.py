@@ -10,7 +10,7 @@ from typing import Any
 
 import mxops
 from mxops._core import Operator, Shape, Spec, registry
-from mxops._runtime import backend, bridge, host_patch
+from mxops._runtime import backend, bridge, engine, host_patch
 from mxops._runtime.calling import apply
 
 import mxnet as mx
@@ -23,6 +23,7 @@ STEPS = 3
 TOLERANCE = 1e-3
 CHANNELS = 16
 """Enough for oneDNN to choose the blocked layout that the host patch is about."""
+PACKED_SHAPE = (2, 64, 9, 10)
 
 
 def _layers(operator: type[Operator], device: mx.Context) -> tuple[Layer, Layer, Layer]:
@@ -100,6 +101,44 @@ def _errors(operator: type[Operator], device: mx.Context) -> dict[str, float]:
     return errors
 
 
+def _low_bit_net() -> tuple[mx.sym.Symbol, dict[str, Any]]:
+    """A layer for each of the engine's methods. Steps are powers of two, so no float rounds."""
+    random, x = np.random.default_rng(0), mx.sym.var("data")
+    params = {"step": nd.array([0.25])}
+    step = mx.sym.var("step", shape=(1,))
+    for place, (bits, groups) in enumerate([(8, 1), (4, 1), (1, 1), (8, PACKED_SHAPE[1])]):
+        shape = PACKED_SHAPE[1], PACKED_SHAPE[1] // groups, 3, 3
+        params[f"weight{place}"] = nd.array(random.normal(size=shape))
+        weight = mxops.fake_quantize(mx.sym.var(f"weight{place}", shape=shape), step, bits, True)
+        window = {"kernel": (3, 3), "pad": (1, 1), "num_group": groups, "no_bias": True}
+        data = mxops.fake_quantize(x, step, bits, True)
+        x = mx.sym.Convolution(data, weight, num_filter=shape[0], **window) / 16
+    return x, params
+
+
+def _engine_errors() -> dict[str, float]:
+    """By each method that this processor has."""
+    net, params = _low_bit_net()
+    x = np.random.default_rng(1).normal(size=PACKED_SHAPE).astype(np.float32)
+    arrays = {**params, "data": nd.array(x)}
+    wanted = nd.CachedOp(net)(*(arrays[name] for name in net.list_inputs())).asnumpy()
+    packed, stored = mxops.export.to_packed(net, params, {"data": x.shape}, verify=False, verbose=False)
+    (numbers,), text = stored.values(), packed.attr("steps")
+    errors = {}
+    for method in engine.PREFERENCES[1:]:
+        found, steps = engine.run(text, numbers.asnumpy(), [x], [x.shape], preference=method)
+        if any(step.method.decode() == method for step in steps):
+            errors[method] = float(np.abs(found.reshape(wanted.shape) - wanted).max() / np.abs(wanted).max())
+    return errors
+
+
+def _report(name: str, errors: dict[str, float]) -> bool:
+    agrees = all(error <= TOLERANCE for error in errors.values())
+    cells = "".join(f"{path} {error:7.1e}  " for path, error in errors.items())
+    print(f"  {name:21}{cells}{'ok' if agrees else 'MISMATCH'}")
+    return agrees
+
+
 def _describe() -> dict[str, object]:
     features = mx.runtime.Features()
     enabled = [name for name in ("CUDA", "CUDNN", "MKLDNN", "OPENMP") if features.is_enabled(name)]
@@ -123,9 +162,9 @@ def run_checks() -> bool:
         for function, operator in registry.public_functions().items():
             with contextlib.redirect_stdout(io.StringIO()):  # For debug's reports.
                 errors = _errors(operator, device)
-            agrees = all(error <= TOLERANCE for error in errors.values())
-            failures += not agrees
-            cells = "".join(f"{path} {error:7.1e}  " for path, error in errors.items())
-            print(f"  {function.__name__:21}{cells}{'ok' if agrees else 'MISMATCH'}")
+            failures += not _report(function.__name__, errors)
+    print("\nRelative error of a packed model, by method:")
+    with mx.cpu():
+        failures += not _report("program", _engine_errors())
     print(f"\n{failures} operators gave wrong results." if failures else "\nAll operators agree.")
     return not failures

@@ -14,7 +14,7 @@ FLAGS = "mxops/_runtime/compiler_flags.py"
 EXPORTED = 'extern "C" int'
 FILES = {
     "pyproject.toml": '[project]\nname = "tiny"\nversion = "1"\n[tool.setuptools]\npackages = []\n',
-    FLAGS: "COMMON_FLAGS, KERNEL_FLAGS = [], []\n"
+    FLAGS: "COMMON_FLAGS, KERNEL_FLAGS, EXTENDED = [], [], {}\n"
     'INSTRUCTION_SETS = {"baseline": ["-DSET=1"], "wide": ["-DSET=2"]}',
     "mxops/_runtime/bridge.pyx": "",
     "cpp/host/patch.cpp": "#include <dlpack/dlpack.h>",

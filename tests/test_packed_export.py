@@ -1,13 +1,13 @@
 """Packed models against the simulated ones that they come from."""
 
-import json
 import re
 
 import mxops
 from mxops import cli
-from mxops._targets.packed import nodes as packed_nodes
+from mxops._targets.packed.rules import layers
 from mxops._verify import costs
 from mxops.export import to_packed
+from mxops.nn._summarizing import measure
 
 import mxnet as mx
 import numpy as np
@@ -17,10 +17,11 @@ from mxnet.gluon import nn
 from mxnet.gluon.model_zoo import vision
 
 from models import numpy_mode, sequence
+from packed_runs import operators, run
 from processes import run_code
 
 SHAPE = (2, 32, 7, 6)
-LAYER, RESIDUAL, ENCODE = "layer", "residual_layer", "encode"
+PROGRAM = "program"
 
 
 def learned(x, bits, signed, shape=(1,), axis=None):
@@ -64,18 +65,6 @@ def random_params(graph, shape):
         for name, array in params.items()
         if name != "data"
     }
-
-
-def run(graph, params, x):
-    arrays = {**params, "data": mx.nd.array(x, dtype=x.dtype)}
-    outputs = mx.nd.CachedOp(graph)(*(arrays[name] for name in graph.list_inputs()))
-    return [each.asnumpy() for each in (outputs if isinstance(outputs, list) else [outputs])]
-
-
-def operators(graph):
-    nodes = [node for node in json.loads(graph.tojson())["nodes"] if node["op"] != "null"]
-    kinds = (node.get("attrs", {}).get("op_type", node["op"]) for node in nodes)
-    return [re.sub("^mxops_(packed_)?", "", kind) for kind in kinds]
 
 
 def check(graph, shape=SHAPE, other_shape=None, **options):
@@ -122,7 +111,7 @@ DATA_QUANTIZERS = {
 def test_every_pair_of_quantizers(quantize):
     x = S.var("data")
     layers = [conv(q(x), w=weight((32, 32, 3, 3), quantize)) for q in DATA_QUANTIZERS.values()]
-    assert check(S.Group(layers)) == [LAYER] * len(layers)
+    assert check(S.Group(layers)) == [PROGRAM] * len(layers)
 
 
 def post_activation(x):
@@ -167,91 +156,86 @@ def dense_block(x):
     return x.mean(2)
 
 
-NETS = {
-    "fire": (
-        fire,
-        [
-            LAYER,
-            LAYER,
-            "quantize_activation",
-            LAYER,
-            "quantize_activation",
-            "Concat",
-            "pool",
-            LAYER,
-        ],
+def gated(x):
+    x = norm(conv(act(x)))
+    squeezed = S.relu(dense(act(x.mean((2, 3))), 32, 8))
+    return conv(act(S.broadcast_mul(x, S.sigmoid(dense(act(squeezed), 8, 32)).reshape((0, 32, 1, 1)))))
+
+
+def shuffled_by_hand(x):
+    x = S.relu(norm(conv(act(x)))).reshape((0, -4, -1, 4, 0, 0)).reshape((0, 0, -4, 2, 2, 0, 0))
+    return conv(act(x.transpose((0, 1, 4, 2, 5, 3)).reshape((0, 0, -3, -3))), 8)
+
+
+def halves(x):
+    left, right = S.split(norm(conv(act(x))), 2)
+    return S.concat(conv(act(right), 16), left)
+
+
+def first(x):
+    return norm(conv(act(x)))
+
+
+ONE_PROGRAM = {
+    "fire": fire,
+    "post_activation": post_activation,
+    "own_quantizers": own_quantizers,
+    "pre_activation": pre_activation,
+    "shared": shared,
+    "gated": gated,
+    "shuffled_by_hand": shuffled_by_hand,
+    "halves": halves,
+    "depth_to_space": lambda x: S.depth_to_space(first(x), 2),
+    "shuffled_sum": lambda x: mxops.pixel_shuffle(first(x) + x, 2),
+    "sum_with_the_input": lambda x: conv(act(x)) + x,
+    "sum_with_itself": lambda x: (y := conv(act(x))) + y,
+    "swish": lambda x: (y := first(x)) * S.sigmoid(y),
+    "hard_swish": lambda x: (y := first(x)) * (y + 3).clip(0, 6) / 6,
+    "tanh": lambda x: S.tanh(first(x)) + mxops.tanh(x * 1e-3) - S.abs(1 - x),
+    "function_of_codes": lambda x: S.Activation(learned(first(x), 5, True), "softrelu"),
+    "clips": lambda x: mxops.clip(S.relu(first(x)).clip(-1, 0.5), 0.1, None),
+    "disjoint_clips": lambda x: conv(act(x)).clip(-2, -1).clip(1, 2) + x,
+    "dropout": lambda x: conv(S.Dropout(act(S.Dropout(first(x))))),
+    "two_quantizers": lambda x: conv(act(act(first(x), 3))),
+    "pool_then_norm": lambda x: S.BatchNorm(pool(conv(act(x)))),
+    "pool_after_a_falling_function": lambda x: pool(S.BatchNorm(S.relu(first(x)), fix_gamma=False)),
+    "pool_on_codes": lambda x: conv(pool(act(first(x)), pad=(1, 1))),
+    "pool_rounding_up": lambda x: conv(act(pool(first(x), pooling_convention="full"))),
+    "pool_first": lambda x: conv(pool(act(x))),
+    "average": lambda x: conv(pool(act(x), "avg", pad=(1, 0))),
+    "global_average": lambda x: dense(pool(mxops.sign(x), "avg", global_pool=True), 32),
+    "flatten": lambda x: dense(act(norm(dense(pool(act(first(x))).flatten(), 288, 40))), 40),
+    "implicit_flatten": lambda x: dense(learned(conv(act(x)), 4, True), 32 * 42),
+    "last_axis": lambda x: dense(act(dense(act(x), 6, 9, flatten=False) / 4), 9, 6, flatten=False) + x,
+    "concat": lambda x: conv(S.concat(act(x), act(-x)), 64),
+    "groups": lambda x: conv(act(x), filters=18, groups=2, dilate=(2, 1), stride=(1, 2)),
+    "depthwise": lambda x: conv(act(norm(conv(act(x), filters=40))), 40, 40, (2, 3), groups=40),
+    "transposed": lambda x: S.Deconvolution(act(x), weight((32, 4, 2, 2)), kernel=(2, 2), num_filter=4),
+    "dilated_transposed": lambda x: S.Deconvolution(
+        act(x), weight((32, 2, 3, 2)), kernel=(3, 2), dilate=(2, 1), num_filter=4, num_group=2
     ),
-    "dense_block": (
-        dense_block,
-        [LAYER, ENCODE, LAYER, "Concat", "transpose", ENCODE, LAYER, "Concat", "mean"],
-    ),
-    "post_activation": (post_activation, [LAYER, LAYER, RESIDUAL, LAYER]),
-    "own_quantizers": (own_quantizers, [LAYER, LAYER, LAYER, RESIDUAL]),
-    "pre_activation": (pre_activation, [LAYER, ENCODE, RESIDUAL]),
-    "also_an_output": (also_an_output, [LAYER, "transpose", RESIDUAL]),
-    "shared": (shared, [LAYER, LAYER]),
-    "sum_with_the_input": (lambda x: conv(act(x)) + x, ["transpose", RESIDUAL]),
-    "sum_with_itself": (lambda x: (y := conv(act(x))) + y, [LAYER, "elemwise_add"]),
-    "broadcast": (
-        lambda x: S.broadcast_add(conv(act(x)), x.mean(1, keepdims=True)),
-        [LAYER, "mean", "broadcast_add"],
-    ),
-    "clips": (lambda x: mxops.clip(S.relu(norm(conv(act(x)))).clip(-1, 0.5), 0.1, None), [LAYER]),
-    "disjoint_clips": (lambda x: conv(act(x)).clip(-2, -1).clip(1, 2) + x, [LAYER, "elemwise_add"]),
-    "dropout": (lambda x: conv(S.Dropout(act(S.Dropout(norm(conv(act(x))))))), [LAYER, LAYER]),
-    "two_quantizers": (
-        lambda x: conv(act(act(norm(conv(act(x))), 3))),
-        [LAYER, "quantize_activation", LAYER],
-    ),
-    "pool_then_norm": (lambda x: S.BatchNorm(pool(conv(act(x)))), [LAYER, "BatchNorm"]),
-    "pool_on_codes": (lambda x: conv(pool(act(norm(conv(act(x)))), pad=(1, 1))), [LAYER, LAYER]),
-    "pool_rounding_up": (
-        lambda x: conv(act(pool(norm(conv(act(x))), pooling_convention="full"))),
-        [LAYER, LAYER],
-    ),
-    "pool_first": (lambda x: conv(pool(act(x))), ["Pooling", LAYER]),
-    "average": (
-        lambda x: conv(pool(act(x), "avg", pad=(1, 0))),
-        ["quantize_activation", "Pooling", LAYER],
-    ),
-    "global_average": (
-        lambda x: dense(pool(mxops.sign(x), "avg", global_pool=True), 32),
-        ["sign", "Pooling", "Flatten", LAYER],
-    ),
-    "flatten": (
-        lambda x: dense(act(norm(dense(pool(act(norm(conv(act(x))))).flatten(), 288, 40))), 40),
-        [LAYER, "Flatten", LAYER, LAYER],
-    ),
-    "implicit_flatten": (
-        lambda x: dense(learned(conv(act(x)), 4, True), 32 * 42),
-        [LAYER, "Flatten", LAYER],
-    ),
+    "float_input": lambda x: dense(conv(norm(conv(x)) + conv(act(x))), 32 * 42),
+    "float_weights": lambda x: conv(first(x), w=weight((32, 32, 3, 3), lambda w: w)),
+    "pad_with_zero": lambda x: padded(mxops.sign(x), 0),
+    "pad_with_a_level": lambda x: padded(act(x), 1),
+    "pad_by_reflection": lambda x: padded(act(x), 0, "reflect"),
+}
+CUT = {
+    "dense_block": (dense_block, [PROGRAM, "mean"]),
+    "also_an_output": (also_an_output, [PROGRAM, PROGRAM]),
+    "broadcast": (lambda x: S.broadcast_add(first(x), x.mean(1, keepdims=True)), ["mean", PROGRAM]),
+    "in_the_middle": (lambda x: conv(act(S.softmax(y := first(x), axis=1))) + y, [PROGRAM, "softmax", PROGRAM]),
     "no_flatten": (
-        lambda x: conv(act(S.BatchNorm(dense(act(norm(conv(act(x)))), 6, 32, flatten=False)))),
-        [LAYER, LAYER, "transpose", ENCODE, LAYER],
-    ),
-    "concat": (
-        lambda x: conv(S.concat(act(x), act(-x)), 64),
-        ["quantize_activation", "_mul_scalar", "quantize_activation", "Concat", LAYER],
-    ),
-    "groups": (lambda x: conv(act(x), filters=18, groups=2, dilate=(2, 1), stride=(1, 2)), [LAYER]),
-    "depthwise": (
-        lambda x: conv(act(norm(conv(act(x), filters=40))), 40, 40, (2, 3), groups=40),
-        [LAYER, LAYER],
-    ),
-    "float_input": (
-        lambda x: dense(conv(norm(conv(x)) + conv(act(x))), 32 * 42),
-        [LAYER, RESIDUAL, LAYER, "Flatten", LAYER],
+        lambda x: conv(act(S.BatchNorm(dense(act(first(x)), 6, 32, flatten=False)))),
+        [PROGRAM] * 3,
     ),
     "one_axis": (
         lambda x: conv(act(norm(conv(act(x.reshape((0, 0, -1))), 32, 5, (4,)))), 5, 3, (3,)),
-        ["Reshape", LAYER, LAYER],
+        ["Reshape", PROGRAM],
     ),
-    "pad_with_zero": (lambda x: padded(mxops.sign(x), 0), [LAYER]),
-    "pad_with_a_level": (lambda x: padded(act(x), 1), [LAYER]),
-    "pad_by_reflection": (
-        lambda x: padded(act(x), 0, "reflect"),
-        ["quantize_activation", "Pad", LAYER],
+    "many_inputs": (
+        lambda x: S.concat(first(x), *(S.sin(x) for _ in range(15))),
+        [PROGRAM, *["sin"] * 15, "Concat"],
     ),
 }
 IN_FLOAT = {
@@ -259,19 +243,20 @@ IN_FLOAT = {
     "input is not on": lambda x: padded(act(x), 0.5),
     "is not on one": lambda x: conv(S.concat(act(x), act(x, 3)), 64),
     "levels of up to 8 bits": lambda x: conv(pool(act(x, 8), "avg")),
-    "depthwise": lambda x: conv(x, groups=32),
-    "1-D and 2-D": lambda x: conv(act(x.expand_dims(2)), kernel=(1, 3, 3)),
-    "transposed": lambda x: S.Deconvolution(
-        act(x), weight((32, 4, 2, 2)), kernel=(2, 2), num_filter=4
-    ),
+    "one set": lambda x: conv(x, groups=32),
     "exceed 32 bits": lambda x: S.FullyConnected(
         act(x.tile((25, 1)), 8), weight((2, 33600), WEIGHT_QUANTIZERS["dorefa8"]), num_hidden=2
     ),
 }
 
 
-@pytest.mark.parametrize(("build", "wanted"), NETS.values(), ids=list(NETS))
-def test_what_lies_between_layers(build, wanted):
+@pytest.mark.parametrize("build", ONE_PROGRAM.values(), ids=list(ONE_PROGRAM))
+def test_what_lies_between_layers_stays_in_the_program(build):
+    assert check(build(S.var("data"))) == [PROGRAM]
+
+
+@pytest.mark.parametrize(("build", "wanted"), CUT.values(), ids=list(CUT))
+def test_anything_else_lies_between_programs(build, wanted):
     assert check(build(S.var("data"))) == wanted
 
 
@@ -294,11 +279,40 @@ def test_a_layer_that_stays_in_float_is_right_and_small(reason, tmp_path, capsys
     params = random_params(graph, SHAPE)
     save(graph, params, tmp_path / "net")
     assert command(tmp_path, SHAPE) == 0
-    bits = int(
-        re.search(rf"float, from packed (\d)-bit weights: .*{reason}", capsys.readouterr().out)[1]
-    )
-    stored = mx.nd.load(str(tmp_path / "packed-0000.params")).values()
-    assert [a.size for a in stored if a.dtype == np.uint8] == [params["weight0"].size * bits / 8]
+    printed = capsys.readouterr().out
+    bits = int(re.search(rf" ms +float +\w+ \(W(\d), in float: .*{reason}", printed)[1])
+    (stored,) = mx.nd.load(str(tmp_path / "packed-0000.params")).values()
+    assert 0 < stored.size - params["weight0"].size * bits / 8 < 400
+
+
+def test_a_layer_outside_is_named_and_its_weights_are_packed(capsys):
+    graph = conv(act(S.var("data").expand_dims(2)), kernel=(1, 3, 3), name="deep")
+    assert "Convolution" in check(graph)
+    assert "Outside the engine: deep (Convolution): the engine takes 1-D and 2-D" in capsys.readouterr().out
+    _, arrays = to_packed(graph, random_params(graph, SHAPE), {"data": SHAPE})
+    assert sum(array.asnumpy().nbytes for array in arrays.values()) < 32 * 32 * 9 / 4 + 400
+
+
+@pytest.mark.parametrize("axis", [None, 0, 1])
+@pytest.mark.parametrize("dtype", ["float32", "int32"])
+def test_an_embedding_is_packed(axis, dtype):
+    steps = (1,) if axis is None else ((500, 70)[axis],)
+    table = weight((500, 70), lambda w: learned(w, 3, True, steps, axis))
+    graph = S.Embedding(S.var("data", dtype=dtype), table, input_dim=500, output_dim=70)
+    params = random_params(graph, (2, 5))
+    packed, arrays = to_packed(graph, params, {"data": (2, 5)})
+    assert sum(array.asnumpy().nbytes for array in arrays.values()) < 500 * (70 * 3 / 8 + 5)
+    rows = np.random.default_rng(0).integers(0, 500, (3, 9)).astype(dtype)
+    np.testing.assert_allclose(run(packed, arrays, rows), run(graph, params, rows), rtol=1e-6)
+
+
+def test_tied_weights_are_stored_once_also_across_programs():
+    x, w = S.var("data"), weight((32, 32, 3, 3), WEIGHT_QUANTIZERS["learned8"])
+    for call in range(9):
+        x = conv(act(S.sin(x) if call == 4 else x), w=w, no_bias=True) / 8
+    packed, arrays = to_packed(x, random_params(x, SHAPE), {"data": SHAPE})
+    assert operators(packed).count(PROGRAM) == 2
+    assert sum(array.size for array in arrays.values()) < 1.3 * 32 * 32 * 9
 
 
 def random_graph(random):
@@ -337,7 +351,7 @@ def test_random_graphs_verify(seed):
     graph, shape = random_graph(np.random.default_rng(seed)), (2, 8, 4, 4)
     packed, params = to_packed(graph, random_params(graph, shape), {"data": shape})
     assert packed.list_outputs() == graph.list_outputs()
-    assert all(array.dtype == np.uint8 for name, array in params.items() if "weight" in name[-6:])
+    assert not any("weight" in name for name in params)
 
 
 def test_numpy_mode():
@@ -350,7 +364,7 @@ def test_numpy_mode():
         low = mxops.nn.quantize(net, x, 4, 4, verbose=False)
         packed, params = to_packed(low, low, {"data": x.shape})
         wanted = low(x).asnumpy()
-    assert operators(packed) == [LAYER, LAYER, "Flatten", LAYER, LAYER]
+    assert operators(packed) == [PROGRAM]
     np.testing.assert_allclose(run(packed, params, x.asnumpy())[0], wanted, atol=1e-5)
 
 
@@ -358,7 +372,7 @@ def test_a_packed_model_packs_again_and_goes_to_no_other_target():
     graph = post_activation(S.var("data"))
     packed, params = to_packed(graph, random_params(graph, SHAPE), {"data": SHAPE})
     assert operators(to_packed(packed, params, {"data": SHAPE})[0]) == operators(packed)
-    with pytest.raises(ValueError, match=r"mxops_packed_layer.*only with mxops"):
+    with pytest.raises(ValueError, match=r"mxops_program.*only with mxops"):
         mxops.export.to_builtin(packed, {"data": SHAPE})
 
 
@@ -382,13 +396,31 @@ def test_a_global_average_takes_any_image_size_unasked():
     check(graph, (2, 32, 4, 4), other_shape=(2, 32, 8, 8))
 
 
+def test_a_size_that_would_mean_something_else_is_refused():
+    x = first(S.var("data"))
+    graph = dense(act(x.reshape((-1, 32 * 42))), 32 * 42)
+    packed, arrays = to_packed(graph, random_params(graph, SHAPE), {"data": SHAPE})
+    with pytest.raises(mx.MXNetError, match="32 channels of 14x6 don't flatten to the 1344 values"):
+        run(packed, arrays, np.ones((2, 32, 14, 6), "float32"))
+
+
+def test_summary_counts_what_it_did_before_packing(tmp_path):
+    net, x = small_resnet(1)
+    low = mxops.nn.convert(net, 2, 2, verbose=False)
+    mxops.save(to_packed(low, low, {"data": x.shape}, verify=False, verbose=False), tmp_path / "small")
+    before, after = measure(low, x), measure(mxops.load(tmp_path / "small"), x)
+    assert sum(row.macs for row in after) == sum(row.macs for row in before) > 0
+    weights = net.collect_params(".*weight").values()
+    assert sum(row.parameters for row in after) == sum(each.data().size for each in weights)
+    (stored,) = mx.nd.load(str(tmp_path / "small-0000.params")).values()
+    assert sum(row.packed_bytes for row in after) == stored.size
+
+
 def test_a_fault_in_the_packing_is_refused_by_name(monkeypatch):
-    right = packed_nodes.pack_for
-    monkeypatch.setattr(
-        packed_nodes, "pack_for", lambda layer, codes: right(layer, codes[..., ::-1])
-    )
-    graph = conv(mxops.quantize_activation(norm(conv(act(S.var("data")))), 2, name="behind"))
-    with pytest.raises(ValueError, match=r"node 'behind'.*differs"):
+    right = layers._by_filter
+    monkeypatch.setattr(layers, "_by_filter", lambda *given: right(*given)[:, ::-1])
+    graph = conv(act(norm(conv(act(S.var("data")), name="flipped"))))
+    with pytest.raises(ValueError, match=r"node 'flipped'.*differs"):
         to_packed(graph, random_params(graph, SHAPE), {"data": SHAPE})
 
 
@@ -414,8 +446,8 @@ def test_the_command_packs_a_resnet_that_loads_in_a_new_process(version, method,
     assert command(tmp_path, (1, 3, 32, 32)) == 0
 
     printed = capsys.readouterr().out
-    assert len(re.findall(r"conv\d+_fwd +packed, W2A2", printed)) == 7
-    assert len(re.findall(r"(conv|dense)0_fwd +float", printed)) == 2
+    assert len(re.findall(r" ms +(direct|Winograd|tiles) +\w+conv\d+ \(W2A2\)", printed)) == 7
+    assert len(re.findall(r"float +\w+(conv|dense)0 \(float\)", printed)) == 2
     assert re.search(
         r"Size: [\d,]+ bytes.* before, [\d,]+ after\nTime: .* before, .* after", printed
     )
@@ -423,7 +455,7 @@ def test_the_command_packs_a_resnet_that_loads_in_a_new_process(version, method,
         (tmp_path / f"{name}-0000.params").stat().st_size for name in ("net", "packed")
     )
     assert after < before / 6
-    assert operators(S.load(str(tmp_path / "packed-symbol.json"))).count("Convolution") == 0
+    assert operators(S.load(str(tmp_path / "packed-symbol.json"))) == [PROGRAM]
     code = """
         import mxops, mxnet as mx, numpy as np
         x, y = mx.nd.load("expected")

@@ -70,7 +70,7 @@ def test_the_result_is_close_to_float(target, capsys):
     printed = capsys.readouterr().out
     assert re.search(r"Wrote small.*\nCloseness.*\nSize: .*\nTime: .*\n$", printed)
     assert ("Verified" in printed) == (target != "simulated")
-    assert ("packed, W6A8" in printed) == (target == "packed")
+    assert ("(W6A8)" in printed) == (target == "packed")
     graph = classifier(S.var("data"))
     (wanted,) = unfused(S.softmax(graph), data=X, **random_parameters(graph, data=X.shape))
     if target == "onnx":

@@ -140,10 +140,8 @@ def test_every_export_and_inline(stored, tmp_path):
 
     nodes = json.loads(packed[0].tojson())["nodes"]
     kinds = [node.get("attrs", {}).get("op_type", node["op"]) for node in nodes]
-    assert kinds.count("mxops_packed_layer") == 5
-    assert kinds.count("mxops_packed_weights") == 2
+    assert set(kinds) == {"null", "mxops_program"}
     assert "Pad" not in kinds + onnx_operators(tmp_path / "low.onnx")
-    assert not any("inner" in name and "gain" in name for name in packed[1])
 
 
 def test_gains_before_padding_are_verified():

@@ -1,4 +1,4 @@
-"""Every launch of the case tables, and of a user's formula, under ASan and UBSan."""
+"""Under ASan and UBSan: every launch of the case tables and of a user's formula, and programs."""
 
 import itertools
 import math
@@ -10,19 +10,24 @@ from concurrent.futures import ThreadPoolExecutor
 from mxops import extend
 from mxops._core import FLOATS, Spec, registry
 from mxops._runtime import backend as backends
-from mxops._runtime import kernel_pass
+from mxops._runtime import engine, kernel_pass
 from mxops._runtime.passes import Application
 
 import numpy as np
 import pytest
 
-from cases import TABLES, packed
+from cases import TABLES, first_format
 from cases.table import LENGTHS
+from engine_graphs import RandomNet
 from formula_language import BROADCASTS
+from packed_runs import program_of, run
 from processes import ROOT, TESTS
 from samples import draw_inputs
 
 SANITIZE = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-O0"]
+MOST_PRODUCTS = 3 * 10**6
+FUZZ_TRIALS = int(os.environ.get("FUZZ_TRIALS", "40"))
+"""For each program."""
 
 
 def launch_lines(instruction_set):
@@ -59,8 +64,8 @@ def users_sources(folder):
         yield folder / f"{dtype}.cpp"
 
 
-def packed_lines(instruction_set):
-    for case in packed.ALL_CASES:
+def first_format_lines(instruction_set):
+    for case in first_format.CASES:
         prop = registry.operators[case.op_type](**case.params)
         specs = [Spec(x.shape, x.dtype.name) for x in case.inputs()]
         yield from lines_of(Application(prop, prop.input_tensors(specs)), instruction_set)
@@ -82,44 +87,82 @@ def lines_of(node, instruction_set):
                 yield f"{launch.kernel} {launch.dtype} {numbers}\n"
 
 
-def build(setup, instruction_set, further_sources, folder):
-    flags = [
-        *setup["COMMON_FLAGS"],
-        *setup["KERNEL_FLAGS"],
-        *setup["INSTRUCTION_SETS"][instruction_set],
-    ]
-    compiler = [os.environ.get("CXX", "c++"), *flags, *SANITIZE, "-Werror", f"-I{ROOT / 'cpp'}"]
-    sources = [ROOT / source for source in setup["kernel_sources"](instruction_set)]
-    sources += [TESTS / "run_kernels.cpp", *further_sources]
+def build(sources, instruction_set, folder):
+    """As in setup.py, instruction sets share the objects that would be the same."""
+    setup = runpy.run_path("setup.py")
+    flags = [*setup["COMMON_FLAGS"], *setup["KERNEL_FLAGS"], *SANITIZE, "-Werror", f"-I{ROOT / 'cpp'}"]
+    compiler = [os.environ.get("CXX", "c++"), *flags]
+
+    def compiled(source):
+        is_ours = not source.startswith(str(folder))
+        name = setup["compiled_as"](source, instruction_set) if is_ours else instruction_set
+        target = folder / f"{name}-{source.replace('/', '-')[-40:]}.o"
+        if not target.exists():
+            command = [*compiler, *setup["INSTRUCTION_SETS"][name], "-c", source, "-o", target]
+            subprocess.run(command, check=True)
+        return target
+
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        list(
-            pool.map(
-                lambda s: subprocess.run([*compiler, "-c", s], cwd=folder, check=True), sources
-            )
-        )
-    subprocess.run([*compiler, *folder.glob("*.o"), "-o", folder / "run_kernels"], check=True)
-    return folder / "run_kernels"
+        objects = list(pool.map(compiled, sources))
+    subprocess.run([*compiler, *objects, "-o", folder / "program"], check=True)
+    return folder / "program"
+
+
+def printed_by(*command, given=""):
+    options = {"OMP_WAIT_POLICY": "passive"}
+    result = subprocess.run(
+        command, input=given, env=os.environ | options, capture_output=True, text=True, timeout=1200, check=False
+    )
+    assert (result.stderr, result.returncode) == ("", 0)
+    return int(result.stdout)
+
+
+@pytest.fixture(autouse=True)
+def in_the_root(monkeypatch):
+    monkeypatch.chdir(ROOT)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("objects")
+
+
+def sources_in(pattern):
+    return [str(path.relative_to(ROOT)) for path in (ROOT / "cpp").glob(pattern)]
 
 
 @pytest.mark.sanitizers
-@pytest.mark.parametrize("instruction_set", backends.instruction_sets())
-def test_kernels_stay_in_bounds(instruction_set, tmp_path, monkeypatch):
-    monkeypatch.chdir(ROOT)
-    setup = runpy.run_path("setup.py")
-    by_folder = {"kernels": launch_lines, "packed": packed_lines}
-    by_folder.pop(setup["LEFT_OUT"].get(instruction_set), None)
-    lines = [line for each in by_folder.values() for line in each(instruction_set)]
-    compiles_formulas = instruction_set in backends.general_sets()
-    lines += users_lines(instruction_set) if compiles_formulas else []
-    lines = list(dict.fromkeys(lines))
-    further_sources = users_sources(tmp_path) if compiles_formulas else []
-    result = subprocess.run(
-        [build(setup, instruction_set, further_sources, tmp_path)],
-        input="".join(lines),
-        env={**os.environ, "OMP_WAIT_POLICY": "passive"},
-        capture_output=True,
-        text=True,
-        timeout=1200,
-        check=False,
-    )
-    assert (result.stderr, result.stdout) == ("", f"{len(lines)}\n")
+@pytest.mark.parametrize("instruction_set", backends.general_sets())
+def test_kernels_stay_in_bounds(instruction_set, folder):
+    lines = dict.fromkeys([*launch_lines(instruction_set), *users_lines(instruction_set)])
+    sources = [*sources_in("kernels/*.cpp"), "tests/run_kernels.cpp", *map(str, users_sources(folder))]
+    assert printed_by(build(sources, instruction_set, folder), given="".join(lines)) == len(lines)
+
+
+def small_programs(folder):
+    """Those of the random graphs that take little time without optimisation."""
+    for seed in range(120):
+        net = RandomNet(seed)
+        text, numbers = program_of(*net.packed())
+        x = net.inputs(1)
+        if sum(step.products for step in engine.describe(text, [x.shape])) < MOST_PRODUCTS:
+            (case := folder / str(seed)).mkdir()
+            contents = {"text": text.encode(), "numbers": numbers, "shape": np.int64(x.shape), "input": x}
+            for name, content in {**contents, "output": run(net.symbol, net.params, x)[0]}.items():
+                (case / name).write_bytes(bytes(content))
+            yield case
+
+
+@pytest.mark.sanitizers
+def test_programs_stay_in_bounds_even_if_they_are_damaged(folder):
+    cases, sets = list(small_programs(folder)), backends.instruction_sets()
+    sources = [*sources_in("engine/**/*.cpp"), "cpp/kernels/registry.cpp"]
+    for instruction_set in sets:
+        trials = FUZZ_TRIALS if instruction_set == sets[-1] else 0
+        program = build([*sources, "tests/run_programs.cpp"], instruction_set, folder)
+        accepted = printed_by(program, str(trials), *cases)
+        # Damage that is never accepted would try only the reader.
+        assert accepted >= trials * len(cases) // 20
+    lines = list(first_format_lines(sets[-1]))
+    program = build([*sources, "tests/run_kernels.cpp"], sets[-1], folder)
+    assert printed_by(program, given="".join(lines)) == len(lines)

@@ -42,8 +42,9 @@ def commands(source: str) -> list[list[str]]:
     flags = [*SETUP["COMMON_FLAGS"], *includes, "-Werror"]
     if source.endswith("patch.cpp"):
         flags += SETUP["HOST_ABI_FLAGS"]
-    sets = SETUP["INSTRUCTION_SETS"].items()
-    variants = [each for name, each in sets if source in SETUP["kernel_sources"](name)] or [[]]
+    sets = SETUP["INSTRUCTION_SETS"]
+    built = (name for name in sets if source in SETUP["kernel_sources"](name))
+    variants = [sets[name] for name in built if SETUP["compiled_as"](source, name) == name] or [[]]
     for_tidy = ["--", *flags, "-Itools/include"]
     return [
         [*TIDY, source, *for_tidy, *ANALYSER_STEPS],

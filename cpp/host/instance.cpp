@@ -135,6 +135,8 @@ void Instance::run(bool backward, Slots& slots, const int* requests) {
     for (const Launch& each : pass.launches) launch(each, slots, adds, seed);
   } catch (const std::bad_alloc&) {
     raise_if(contract_->op_type + ": out of memory");
+  } catch (const std::invalid_argument& refusal) {
+    raise_if(contract_->op_type + ": " + refusal.what());
   }
 }
 

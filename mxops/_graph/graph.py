@@ -300,6 +300,8 @@ class Graph:
         stand_ins = {
             v: Node(VARIABLE, name, (), {}).output.typed_like(v) for v, name in cuts.items()
         }
+        for value, stand_in in stand_ins.items():
+            stand_in.grid = value.grid
         twins: dict[Value, Value] = {}
         for node in upstream(outputs, cuts):
             inputs = (stand_ins.get(value) or twins[value] for value in node.inputs)

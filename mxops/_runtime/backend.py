@@ -16,8 +16,6 @@ import mxnet as mx
 
 ND = "nd"
 INSTRUCTION_SETS = tuple(compiler_flags.INSTRUCTION_SETS)
-GENERAL_SETS = INSTRUCTION_SETS[:-1]
-"""The last has only the packed kernels."""
 
 _current = ND
 
@@ -32,23 +30,30 @@ def kernels(instruction_set: str) -> bridge.KernelLibrary:
     return bridge.KernelLibrary(library_path(instruction_set))
 
 
+def general_set(instruction_set: str) -> str:
+    """The one in which the operators' kernels run."""
+    return compiler_flags.EXTENDED.get(instruction_set, instruction_set)
+
+
 def find_kernel(instruction_set: str, name: str, dtype: str) -> tuple[int, str, str]:
     """From the first library that has it, going back from the chosen one."""
-    plainest, *others = INSTRUCTION_SETS[: INSTRUCTION_SETS.index(instruction_set) + 1]
+    earlier = INSTRUCTION_SETS[: INSTRUCTION_SETS.index(general_set(instruction_set)) + 1]
+    plainest, *others = dict.fromkeys((*filter(general_sets().__contains__, earlier), instruction_set))
     for library in reversed(others):
         with suppress(LookupError):
             return kernels(library).find(name, dtype)
     return kernels(plainest).find(name, dtype)
 
 
+@functools.cache
 def instruction_sets() -> list[str]:
-    """Those that this processor can run, the best last."""
-    return [name for name in INSTRUCTION_SETS if bridge.cpu_supports(name)]
+    """Those that this processor can run, and that the compiler knew. The best is last."""
+    return [s for s in INSTRUCTION_SETS if bridge.cpu_supports(s) and library_path(s).exists()]
 
 
 def general_sets() -> list[str]:
-    """Those of them that differ in more than the packed kernels."""
-    return [name for name in instruction_sets() if name in GENERAL_SETS]
+    """Those of them that differ in more than the engine."""
+    return [name for name in instruction_sets() if general_set(name) == name]
 
 
 def usable_gpus() -> list[mx.Context]:
@@ -60,6 +65,11 @@ def usable_gpus() -> list[mx.Context]:
 
 def current() -> str:
     return _current
+
+
+def for_kernels() -> str:
+    """The instruction set of what has no formula."""
+    return instruction_sets()[-1] if _current == ND else _current
 
 
 def select(name: str) -> None:

@@ -15,6 +15,7 @@ import warnings
 from pathlib import Path
 
 from mxops._runtime import bridge
+from mxops._runtime.backend import general_set
 from mxops._runtime.compiler_flags import COMMON_FLAGS, INSTRUCTION_SETS, KERNEL_FLAGS
 
 HEADERS = Path(__file__).with_name("include")
@@ -68,7 +69,7 @@ def _command(instruction_set: str) -> list[str]:
     program = shutil.which(name)
     if program is None:
         raise CompilerError(f"the C++ compiler {name!r} is missing; install one, or name it in CXX")
-    flags = [*COMMON_FLAGS, *KERNEL_FLAGS, *INSTRUCTION_SETS[instruction_set]]
+    flags = [*COMMON_FLAGS, *KERNEL_FLAGS, *INSTRUCTION_SETS[general_set(instruction_set)]]
     return [program, *options, *flags, "-w", "-fPIC", "-shared"]
 
 

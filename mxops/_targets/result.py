@@ -30,10 +30,14 @@ class Export:
         """Those that can be watched and cut."""
         return self.graph.values()
 
+    def cut(self, watched: Sequence[Value], cuts: dict[Value, str]) -> Graph:
+        """What gives those values, with a variable of each name in place of its cut."""
+        return self.graph.copy(watched, cuts)
+
     def runner(self, watched: Sequence[Value], cuts: Collection[Value], fused: bool) -> Runner:
         """Whatever reads a cut gets a stand-in. `fused` lets the runtime optimise as it will."""
         names = {value: f"stand-in {place}" for place, value in enumerate(cuts)}
-        part = self.graph.copy(watched, names)
+        part = self.cut(watched, names)
         use_stand_ins(part)
 
         def run(inputs: Mapping[str, Array], stand_ins: Mapping[Value, Array]) -> list[Array]:
@@ -49,6 +53,10 @@ class Export:
         guard_fusions(graph)
         executor = bind(graph, inputs)
         return lambda: [output.wait_to_read() for output in executor.forward()]
+
+    def breakdown(self) -> list[str]:
+        """Lines on where its time goes."""
+        return []
 
     def stored_bytes(self) -> int:
         return sum(array.nbytes for array in self.graph.parameters().values())

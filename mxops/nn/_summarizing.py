@@ -11,9 +11,11 @@ from typing import Any
 from mxops._graph.blocks import block_name, graph_of, working_nodes
 from mxops._graph.kinds import Linear, Quantize, weight_chain
 from mxops._graph.running import compiled
+from mxops._runtime.engine import StepFacts
 from mxops.nn._layers import QuantizedLayer, bits_of_block
 from mxops.nn._reports import print_table
 from mxops.nn._trees import WEIGHTED, blocks_in, input_names, on_arrays, predicting_block_by_block
+from mxops.ops.program import PackedOperator
 from mxops.ops.quantize import FULL_PRECISION
 
 import numpy as np
@@ -93,17 +95,42 @@ def measure(net: gluon.Block, *inputs: Any) -> list[Row]:
 @dataclass
 class _Tally:
     samples: int
-    counted: set[gluon.Parameter] = field(default_factory=set)
+    counted: set[object] = field(default_factory=set)
+    owners: dict[object, Row] = field(default_factory=dict)
 
     def add_parameters(
         self, row: Row, parameters: Iterable[gluon.Parameter], bits: int | None = None
     ) -> None:
         """A parameter that is shared, or in a block that is called again, counts once."""
-        for parameter in set(parameters) - self.counted:
+        for parameter in {each for each in parameters if each not in self.counted}:
             self.counted.add(parameter)
             array = parameter.list_data()[0]
             row.parameters += array.size
             row.packed_bytes += math.ceil(array.size * (bits or _float_bits(array)) / 8)
+
+    def add_packed(
+        self,
+        row: Row,
+        parameters: Iterable[gluon.Parameter],
+        store: object,
+        layers: Iterable[tuple[str, StepFacts]],
+    ) -> list[Row]:
+        """A row for each layer, then the node's own, with the bytes that are no weights."""
+        rows = []
+        self.add_parameters(row, parameters)
+        for name, step in layers:
+            shape = self.samples, step.channels, step.rows, step.columns
+            layer = Row(name or row.name, str(shape), bits=step.weight_bits, macs=step.products)
+            if (store, step.weight_offset) not in self.counted:
+                self.counted.add((store, step.weight_offset))
+                layer.parameters = step.weight_count
+                layer.packed_bytes = math.ceil(step.weight_count * step.weight_bits / 8)
+            rows.append(layer)
+        # All programs share a parameter, so a later one takes its weights from an earlier's rest.
+        owner = self.owners.setdefault(store, row)
+        owner.packed_bytes -= sum(layer.packed_bytes for layer in rows)
+        row.parameters = 0
+        return [*rows, row]
 
     def add_layer(self, row: Row, weight: Any, bits: int | None, filtered: Any) -> None:
         """Each element of `filtered` meets one slice of the weight's first axis."""
@@ -147,7 +174,8 @@ def _block_row(block: gluon.Block, inputs: Any, output: Any, tally: _Tally) -> R
 def _node_rows(block: gluon.SymbolBlock, inputs: Any, tally: _Tally) -> Iterator[Row]:
     graph = graph_of(block)
     shown = working_nodes(block, graph)
-    read = (value for node in shown if Linear.of(node) for value in node.inputs[:2])
+    read = [value for node in shown if Linear.of(node) for value in node.inputs[:2]]
+    read += (v for node in shown if isinstance(node.operator, PackedOperator) for v in node.inputs)
     values = [*(node.output for node in shown), *read]
     given = dict(zip(input_names(block), _flatten(inputs, "input")[0]))
     device = next(iter(given.values())).context
@@ -158,6 +186,10 @@ def _node_rows(block: gluon.SymbolBlock, inputs: Any, tally: _Tally) -> Iterator
         output, quantizer = arrays[node.output], Quantize.of(node)
         row = Row(f"{block_name(node)} ({node.label})", str(output.shape))
         row.bits = quantizer.bits if quantizer else None
+        if isinstance(node.operator, PackedOperator):
+            layers = node.operator.layers(*(arrays[value].shape for value in node.inputs))
+            yield from tally.add_packed(row, parameters, node.inputs[node.operator.weights_at], layers)
+            continue
         if linear := Linear.of(node):
             bits = linear.weight_quantizer.bits if linear.weight_quantizer else None
             filtered = arrays[linear.data] if linear.is_transposed else output

@@ -1,0 +1,202 @@
+#include "engine/methods.h"
+
+#include <optional>
+
+#include "engine/filters.h"
+
+namespace mxops::engine {
+namespace {
+
+constexpr int kLargestByte = 128;
+constexpr int kLargestShort = 32767;
+constexpr int kWordBits = 32;
+// Four codes are added up before Winograd's products, and must fit a byte.
+constexpr int kWinogradTop = 63;
+
+// Weights come from the outer cache once for each group of images.
+constexpr double kCyclesPerWeightByte = 0.2;
+constexpr double kCyclesPerResult = 3;
+constexpr double kWinogradCyclesPerResult = 12;
+
+// For a word of one pixel's window and one vector of filters.
+double cycles_of(Product product) {
+  const Abilities able = abilities();
+  switch (product) {
+    case Product::kWidened:
+      return 2.25;
+    case Product::kBits:
+      return able.counts_bits ? 1.4 : 3.5;
+    case Product::kTiles:
+      return 1.5;
+    case Product::kQuads:
+    case Product::kLanes:
+      return able.has_dot ? 0.5 : 1.5;
+    default:
+      return 0.5;
+  }
+}
+
+class Candidates {
+ public:
+  Candidates(const Program& program, const Extents& extents, size_t index, int64_t images)
+      : step_(program.steps[index]),
+        data_(program.tensors[step_.tensor]),
+        filters_(step_, data_),
+        input_(extents.of_tensors[step_.tensor]),
+        output_(extents.of_sources[index]),
+        images_(images) {}
+
+  [[nodiscard]] Method direct() const {
+    if (data_.kind == Kind::kFloats) {
+      return costed({filters_.is_depthwise() ? Product::kFloatLanes : Product::kFloat}, 1);
+    }
+    if (filters_.is_depthwise()) return costed({Product::kLanes, false, kLargestByte}, 1);
+    const int limit = limit_for(data_.top);
+    if (abilities().has_pairs && (limit == kLargestByte || step_.weights.largest() <= limit)) {
+      return costed({Product::kQuads, false, limit}, 4);
+    }
+    return costed({Product::kWidened, false, kLargestByte}, 4);
+  }
+
+  [[nodiscard]] std::optional<Method> tiles() const {
+    if (data_.kind == Kind::kFloats || filters_.is_depthwise() || !has_tiles()) return {};
+    return costed({Product::kTiles, false, kLargestByte}, kLineBytes);
+  }
+
+  [[nodiscard]] std::optional<Method> bits() const {
+    const Weights& weights = step_.weights;
+    const bool are_signs = weights.bits == 1 && weights.first == -1 && weights.spacing == 2;
+    const bool fills_words = step_.source == Source::kConvolve && filters_.channels() % kWordBits == 0;
+    if (!are_signs || !fills_words || !data_.has_two_codes() || !abilities().has_pairs) return {};
+    return costed({Product::kBits}, kWordBits);
+  }
+
+  [[nodiscard]] std::optional<Method> winograd() const {
+    const auto is_plain = [](const Window& window) {
+      return window.kernel == 3 && window.stride == 1 && window.dilation == 1;
+    };
+    if (step_.source != Source::kConvolve || step_.groups > 1 || data_.kind == Kind::kFloats ||
+        data_.top > kWinogradTop || !is_plain(step_.windows[0]) || !is_plain(step_.windows[1])) {
+      return {};
+    }
+    // Only the middle positions add up more than six weights, and seldom to so much.
+    const int64_t largest = step_.weights.largest();
+    const int limit = abilities().has_pairs ? limit_for(4 * data_.top) : kLargestByte;
+    if (6 * largest > limit || 4 * filters_.length() * largest * data_.top > INT32_MAX) return {};
+    Method method{abilities().has_pairs ? Product::kQuads : Product::kWidened, true, limit};
+    const auto tiles = static_cast<double>(divide_up(output_[0], 2) * divide_up(output_[1], 2));
+    const auto words = static_cast<double>(kPositions * divide_up(data_.channels, 4));
+    method.cycles = vectors() * (tiles * (words * cycles_of(method.product) + 4 * kWinogradCyclesPerResult) +
+                                 weight_cycles(words, 4));
+    return method;
+  }
+
+ private:
+  static int limit_for(int top) {
+    return abilities().has_dot ? kLargestByte : std::min(kLargestByte, kLargestShort / (2 * top));
+  }
+
+  [[nodiscard]] double vectors() const {
+    const int64_t sets = step_.channels / filters_.alike();
+    return static_cast<double>(sets * divide_up(filters_.alike(), abilities().lanes));
+  }
+
+  [[nodiscard]] double weight_cycles(double words, int word_bytes) const {
+    return words * word_bytes * abilities().lanes * kCyclesPerWeightByte / static_cast<double>(images_);
+  }
+
+  // A run of 16 pixels goes on beyond the end of a row, through the border and the skipped rows.
+  [[nodiscard]] double pixels_in_tiles() const {
+    const auto& [rows, columns] = filters_.windows();
+    const int64_t period = (input_[1] + columns.before + columns.after) * rows.stride / columns.stride;
+    const int64_t width = std::clamp(period, output_[1], round_up(output_[1], kTilePixels));
+    const int64_t together = period == output_[1] ? images_ : 1;
+    return static_cast<double>(round_up(together * output_[0] * width, kTilePixels)) /
+           static_cast<double>(together);
+  }
+
+  [[nodiscard]] Method costed(Method method, int per_word) const {
+    const int64_t stretch = filters_.channels() * (filters_.has_whole_rows() ? filters_.windows()[1].kernel : 1);
+    // The words that hold only zeros are left out.
+    const double used = std::min(1.0, static_cast<double>(filters_.stored_length()) /
+                                          static_cast<double>(filters_.length()) /
+                                          static_cast<double>(step_.channels / filters_.stored_count()));
+    const double words = std::max(used, per_word > stretch ? 1.0 : 0.0) *
+                         static_cast<double>(filters_.length() / stretch * divide_up(stretch, per_word));
+    const bool on_tiles = method.product == Product::kTiles;
+    const double pixels = on_tiles ? pixels_in_tiles() : static_cast<double>(output_[0] * output_[1]);
+    method.cycles = vectors() * (pixels * (words * cycles_of(method.product) + kCyclesPerResult) +
+                                 weight_cycles(words, on_tiles ? kLineBytes : 4));
+    return method;
+  }
+
+  const Step& step_;
+  const Tensor& data_;
+  Filters filters_;
+  Axes<int64_t> input_;
+  Axes<int64_t> output_;
+  int64_t images_;
+};
+
+Method on_bytes(const Candidates& candidates, Preference preference) {
+  Method best = candidates.direct();
+  for (const auto& [method, preferred] : {std::pair{candidates.winograd(), Preference::kWinograd},
+                                          std::pair{candidates.tiles(), Preference::kTiles}}) {
+    if (!method) continue;
+    const bool is_faster = preference == Preference::kFastest && method->cycles < best.cycles;
+    if (is_faster || preference == preferred) best = *method;
+  }
+  return best;
+}
+
+// Those that only layers read, and whose writers give whole vectors at the start of a word.
+std::vector<bool> could_be_bits(const Program& program) {
+  std::vector<bool> could(program.tensors.size(), true);
+  for (const Step& step : program.steps) {
+    if (step.source != Source::kInput && !step.is_layer()) could[step.tensor] = false;
+    const bool is_aligned =
+        step.channels_written() % kWordBits == 0 &&
+        (!step.is_layer() || Filters(step, program.tensors[step.tensor]).alike() % kWordBits == 0);
+    for (const Instruction& each : step.chain) {
+      const bool fits = is_aligned && each.channel % kWordBits == 0;
+      if (each.reads() || (each.writes() && !fits)) could[each.target] = false;
+    }
+  }
+  return could;
+}
+
+}  // namespace
+
+const char* Method::name() const {
+  constexpr std::array kNames{"direct", "direct", "depthwise", "bits", "tiles", "float", "float"};
+  return is_winograd ? "Winograd" : kNames[static_cast<int>(product)];
+}
+
+std::vector<Method> choose_methods(const Program& program, const Extents& extents, int64_t images,
+                                   Preference preference) {
+  std::vector<Method> methods(program.steps.size());
+  std::vector<Method> on_bits(program.steps.size());
+  std::vector<bool> could = could_be_bits(program);
+  std::vector<double> savings(program.tensors.size());
+  for (size_t i = 0; i < methods.size(); ++i) {
+    const Step& step = program.steps[i];
+    if (!step.is_layer()) continue;
+    const Candidates candidates(program, extents, i, images);
+    methods[i] = on_bytes(candidates, preference);
+    if (const auto bits = candidates.bits()) {
+      on_bits[i] = *bits;
+      savings[step.tensor] += methods[i].cycles - bits->cycles;
+    } else {
+      could[step.tensor] = false;
+    }
+  }
+  for (size_t i = 0; i < methods.size(); ++i) {
+    const Step& step = program.steps[i];
+    if (!step.is_layer() || !could[step.tensor]) continue;
+    const bool is_faster = preference == Preference::kFastest && savings[step.tensor] > 0;
+    if (is_faster || preference == Preference::kBits) methods[i] = on_bits[i];
+  }
+  return methods;
+}
+
+}  // namespace mxops::engine

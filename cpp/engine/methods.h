@@ -1,0 +1,25 @@
+// Chooses how each layer multiplies. All methods give the same sums.
+#pragma once
+
+#include "engine/extents.h"
+#include "engine/vector/kernels.h"
+
+namespace mxops::engine {
+
+// Any but the first is used wherever it can be, whatever it costs.
+enum class Preference : uint8_t { kFastest, kDirect, kWinograd, kBits, kTiles };
+
+struct Method {
+  Product product = Product::kQuads;
+  bool is_winograd = false;
+  int limit = 0;      // A larger weight is split into several of at most this size.
+  double cycles = 0;  // Roughly, for one image.
+
+  [[nodiscard]] const char* name() const;
+};
+
+// By step. The layers that read a tensor either all take bits, or none does.
+std::vector<Method> choose_methods(const Program& program, const Extents& extents, int64_t images,
+                                   Preference preference);
+
+}  // namespace mxops::engine

@@ -1,0 +1,297 @@
+// Convolutions and dense layers. Each takes some pixels through all panels of its job at a time.
+#include "engine/steps/stage.h"
+
+namespace mxops::engine {
+namespace {
+
+constexpr int64_t kSumsPitch = int64_t{kPanelVectors} * kLineBytes;  // At most, for a pixel.
+constexpr int64_t kPixelsPerFetch = 6;
+
+// Pixels that are multiplied together, and which of their sums belong to which span.
+struct Chunk {
+  struct Piece {
+    Span span;
+    int64_t first;
+  };
+
+  std::array<const uint8_t*, kChunkPixels> corners;
+  std::array<Piece, kChunkPixels> pieces;
+  int64_t count = 0;
+  int64_t piece_count = 0;
+
+  void add(const Span& span, int64_t first) { pieces[piece_count++] = {span, first}; }
+  [[nodiscard]] const Piece* begin() const { return pieces.data(); }
+  [[nodiscard]] const Piece* end() const { return pieces.data() + piece_count; }
+  void clear() { count = piece_count = 0; }
+};
+
+class Layer : public Stage {
+ public:
+  [[nodiscard]] Bytes weights(Range parts) const override {
+    if (parts.size() == 0) return {};
+    const int64_t begin = packing_->panels[parts.begin * per_part_].bytes.begin;
+    const int64_t end = packing_->panels[parts.end * per_part_ - 1].bytes.end;
+    return {packing_->weights.data() + begin, end - begin};
+  }
+
+ protected:
+  Layer(const Setting& setting, const Method& method, std::shared_ptr<const Packing> packing)
+      : Stage(setting),
+        input_(setting.layouts[setting.step.tensor].place),
+        windows_(Filters(setting.step, setting.program.tensors[setting.step.tensor]).windows()),
+        top_(setting.program.tensors[setting.step.tensor].top),
+        per_part_(method.is_winograd ? kPositions : 1),
+        packing_(std::move(packing)),
+        product_(method.product) {
+    chain_.takes_integers = input_.storage != Storage::kFloats;
+    size_.parts = static_cast<int64_t>(packing_->panels.size()) / per_part_;
+    size_.cycles += method.cycles;
+    size_.scratch = (kChunkPixels + 1) * kSumsPitch;
+  }
+
+  // The words are read from something that has these strides.
+  void bind_panels(int64_t row, int64_t column) {
+    for (const WordPlace& word : packing_->words) {
+      const int64_t offset = size_of(word.row, row) + size_of(word.column, column) + word.byte;
+      require(offset <= INT32_MAX, "with its padding, an image would be too large");
+      offsets_.push_back(static_cast<int32_t>(offset));
+    }
+    for (const PackedPanel& each : packing_->panels) {
+      panels_.push_back({product_, each.vectors, each.words.size(), &offsets_[each.words.begin],
+                         packing_->weights.data() + each.bytes.begin, &packing_->starts[each.start],
+                         top_ - 1});
+    }
+  }
+
+  [[nodiscard]] Range filters_of(int64_t part) const {
+    return packing_->panels[part * per_part_].filters;
+  }
+
+  [[nodiscard]] const uint8_t* corner(const Worker& worker, int64_t image, int64_t row,
+                                      int64_t column) const {
+    return worker.at(input_, image, row * windows_[0].stride - windows_[0].before,
+                     column * windows_[1].stride - windows_[1].before);
+  }
+
+  // So that it is all fetched just as the job ends, if `most` bytes at each word allow that.
+  [[nodiscard]] Ahead pace(const Job& job, int64_t rounds, int64_t most) const {
+    const int64_t words = packing_->panels[job.parts.end * per_part_ - 1].words.end -
+                          packing_->panels[job.parts.begin * per_part_].words.begin;
+    const uint8_t* first = job.ahead.size > 0 ? job.ahead.data : packing_->weights.data();
+    return {reinterpret_cast<uintptr_t>(first), std::min(most, divide_up(job.ahead.size, words * rounds))};
+  }
+
+  // Calls body(chunk) with `wanted` pixels, or with a few more if they are the last.
+  template <class Locate, class Body>
+  void for_each_chunk(Range rows, int64_t columns, int64_t wanted, int64_t most,
+                      const Locate& locate, const Body& body) const {
+    Chunk chunk;
+    int64_t left = rows.size() * columns;
+    for_each_span(rows, columns, columns, [&](Span span) {
+      while (span.count > 0) {
+        const int64_t goal = left <= most ? left : wanted;
+        const int64_t taken = std::min(span.count, goal - chunk.count);
+        chunk.add({span.image, span.row, span.column, taken}, chunk.count);
+        locate(span, taken, &chunk.corners[chunk.count]);
+        chunk.count += taken;
+        span.column += taken;
+        span.count -= taken;
+        if (chunk.count == goal) {
+          body(chunk);
+          left -= goal;
+          chunk.clear();
+        }
+      }
+    });
+  }
+
+  Place input_;
+  Axes<Window> windows_;
+  int top_;
+  int64_t per_part_;
+  int64_t pitch_ = int64_t{kPanelVectors} * abilities().lanes;  // Of a pixel's sums.
+  std::shared_ptr<const Packing> packing_;
+  std::vector<Panel> panels_;
+
+ private:
+  Product product_;
+  std::vector<int32_t> offsets_;
+};
+
+class Direct final : public Layer {
+ public:
+  Direct(const Setting& setting, const Method& method, std::shared_ptr<const Packing> packing)
+      : Layer(setting, method, std::move(packing)),
+        input_extent_(setting.layouts[setting.step.tensor].extent) {
+    bind_panels(input_.row, input_.pixel);
+  }
+
+  void run(const Job& job, Worker& worker) const override {
+    Ahead ahead = pace(job, divide_up(job.rows.size() * extent_[1], kPixelsPerFetch), kLineBytes);
+    const int64_t stride = windows_[1].stride * input_.pixel;
+    const auto locate = [&](const Span& span, int64_t count, const uint8_t** corners) {
+      const uint8_t* first = corner(worker, span.image, span.row, span.column);
+      for (int64_t i = 0; i < count; ++i) corners[i] = first + i * stride;
+    };
+    for_each_chunk(job.rows, extent_[1], kWanted, kChunkPixels, locate, [&](const Chunk& chunk) {
+      for (int64_t part = job.parts.begin; part < job.parts.end; ++part) {
+        multiply(panels_[part], chunk.corners.data(), chunk.count, worker.scratch, ahead);
+        for (const auto& [span, first] : chunk) {
+          uint32_t* sums = reinterpret_cast<uint32_t*>(worker.scratch) + first * pitch_;
+          if (!packing_->tap_sums.empty()) make_up_for_border(span, filters_of(part), sums);
+          finish(chain_, worker, span, filters_of(part), sums, pitch_);
+        }
+      }
+    });
+  }
+
+ private:
+  static constexpr int64_t kWanted = 48;  // Whole tiles, of any height.
+
+  [[nodiscard]] bool is_outside(int axis, int64_t place, int64_t tap) const {
+    const Window& window = windows_[axis];
+    const int64_t index = place * window.stride + tap * window.dilation - window.before;
+    return index < 0 || index >= input_extent_[axis];
+  }
+
+  // The border's bits have counted as -1.
+  void make_up_for_border(const Span& span, Range filters, uint32_t* sums) const {
+    const auto touches = [this](int axis, int64_t place) {
+      return is_outside(axis, place, 0) || is_outside(axis, place, windows_[axis].kernel - 1);
+    };
+    for (int64_t column = span.column; column < span.column + span.count; ++column, sums += pitch_) {
+      if (!touches(0, span.row) && !touches(1, column)) continue;
+      const int32_t* missing = &packing_->tap_sums[filters.begin];
+      for (int64_t y = 0; y < windows_[0].kernel; ++y) {
+        for (int64_t x = 0; x < windows_[1].kernel; ++x, missing += channels_) {
+          if (!is_outside(0, span.row, y) && !is_outside(1, column, x)) continue;
+#pragma omp simd
+          for (int64_t i = 0; i < filters.size(); ++i) sums[i] += missing[i];
+        }
+      }
+    }
+  }
+
+  Axes<int64_t> input_extent_;
+};
+
+// AMX takes 16 pixels at one stride. Where rows are short, a run goes on through the border.
+class Tiled final : public Layer {
+ public:
+  Tiled(const Setting& setting, const Method& method, std::shared_ptr<const Packing> packing)
+      : Layer(setting, method, std::move(packing)), stride_(windows_[1].stride * input_.pixel) {
+    bind_panels(input_.row, input_.pixel);
+  }
+
+  void run(const Job& job, Worker& worker) const override {
+    Ahead ahead = pace(job, divide_up(job.rows.size() * extent_[1], kTilePixels), 8 * kLineBytes);
+    Chunk chunk;
+    const auto flush = [&] {
+      for (int64_t part = job.parts.begin; part < job.parts.end; ++part) {
+        multiply_tiles(panels_[part], chunk.corners.data(), chunk.count, stride_, worker.scratch, ahead);
+        for (const auto& [span, first] : chunk) {
+          finish(chain_, worker, span, filters_of(part), worker.scratch + first * kSumsPitch, pitch_);
+        }
+      }
+      chunk.clear();
+    };
+    for_each_span(job.rows, extent_[1], extent_[1], [&](Span span) {
+      while (span.count > 0) {
+        const uint8_t* first = corner(worker, span.image, span.row, span.column);
+        int64_t distance = chunk.count > 0 ? first - chunk.corners[chunk.count - 1] : -1;
+        if (distance < 0 || distance >= kTilePixels * stride_ || distance % stride_ != 0) {
+          if (chunk.count == 2) flush();
+          chunk.corners[chunk.count++] = first;
+          distance = 0;
+        }
+        const int64_t place = distance == 0 ? 0 : distance / stride_;
+        const int64_t taken = std::min(span.count, kTilePixels - place);
+        chunk.add({span.image, span.row, span.column, taken}, (chunk.count - 1) * kTilePixels + place);
+        span.column += taken;
+        span.count -= taken;
+      }
+    });
+    flush();
+  }
+
+ private:
+  int64_t stride_;
+};
+
+// Its rows are those of tiles of 2x2 pixels.
+class Winograd final : public Layer {
+ public:
+  Winograd(const Setting& setting, const Method& method, std::shared_ptr<const Packing> packing)
+      : Layer(setting, method, std::move(packing)),
+        position_bytes_(round_up(input_.pixel, kLineBytes)),
+        tile_bytes_(kPositions * position_bytes_ + kLineBytes) {
+    bind_panels(0, position_bytes_);
+    size_.rows = divide_up(extent_[0], 2);
+    size_.row_height = 2;
+    size_.scratch = kSumsBytes + 2 * kRowBytes + kMost * tile_bytes_;
+  }
+
+  void run(const Job& job, Worker& worker) const override {
+    const int64_t columns = divide_up(extent_[1], 2);
+    Ahead ahead = pace(job, divide_up(job.rows.size() * columns, kPixelsPerFetch), kLineBytes);
+    uint8_t* sums = worker.scratch;
+    const std::array rows{sums + kSumsBytes, sums + kSumsBytes + kRowBytes};
+    uint8_t* tiles = rows[1] + kRowBytes;
+    uint8_t* next = tiles;
+    const auto transform = [&](const Span& span, int64_t count, const uint8_t** corners) {
+      for (int64_t i = 0; i < count; ++i, next += tile_bytes_) {
+        spread_positions(corner(worker, span.image, 2 * span.row, 2 * (span.column + i)), input_,
+                         input_.pixel, 2 * top_, next, position_bytes_);
+        corners[i] = next;
+      }
+    };
+    for_each_chunk(job.rows, columns, kWanted, kMost, transform, [&](const Chunk& chunk) {
+      for (int64_t part = job.parts.begin; part < job.parts.end; ++part) {
+        const Panel* panel = &panels_[part * kPositions];
+        for (int y = 0; y < 4; ++y) {
+          for (int64_t x = 0; x < 4; ++x, ++panel) {
+            multiply(*panel, chunk.corners.data(), chunk.count, sums + x * kPositionBytes, ahead);
+          }
+          join_positions(y, sums, kPositionBytes, chunk.count, panel[-1].vectors, rows[0], rows[1]);
+        }
+        finish_rows(chunk, filters_of(part), rows, worker);
+      }
+      next = tiles;
+    });
+  }
+
+ private:
+  static constexpr int64_t kWanted = 12;
+  static constexpr int64_t kMost = 16;
+  // An odd number of lines apart, positions fall into different sets of the cache.
+  static constexpr int64_t kPositionBytes = kMost * kSumsPitch + kLineBytes;
+  static constexpr int64_t kSumsBytes = 4 * kPositionBytes;
+  static constexpr int64_t kRowBytes = (2 * kMost + 1) * kSumsPitch;
+
+  void finish_rows(const Chunk& chunk, Range filters, const std::array<uint8_t*, 2>& rows,
+                   const Worker& worker) const {
+    for (const auto& [tiles, first] : chunk) {
+      const int64_t count = std::min(2 * tiles.count, extent_[1] - 2 * tiles.column);
+      for (int64_t y = 0; y < std::min<int64_t>(2, extent_[0] - 2 * tiles.row); ++y) {
+        finish(chain_, worker, {tiles.image, 2 * tiles.row + y, 2 * tiles.column, count}, filters,
+               reinterpret_cast<const uint32_t*>(rows[y]) + 2 * first * pitch_, pitch_);
+      }
+    }
+  }
+
+  int64_t position_bytes_;
+  int64_t tile_bytes_;
+};
+
+}  // namespace
+
+std::unique_ptr<Stage> make_layer(const Setting& setting, const Method& method,
+                                  std::shared_ptr<const Packing> packing) {
+  if (method.is_winograd) return std::make_unique<Winograd>(setting, method, std::move(packing));
+  if (method.product == Product::kTiles) {
+    return std::make_unique<Tiled>(setting, method, std::move(packing));
+  }
+  return std::make_unique<Direct>(setting, method, std::move(packing));
+}
+
+}  // namespace mxops::engine

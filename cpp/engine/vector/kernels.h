@@ -1,0 +1,162 @@
+// What is built anew for each instruction set. The rest of the engine sees only this.
+#pragma once
+
+#include "engine/program.h"
+
+namespace mxops::engine {
+
+struct Abilities {
+  int lanes;           // Of 32 bits.
+  bool has_pairs;      // Multiplies bytes, and adds neighbours in 16 bits that may saturate.
+  bool has_dot;        // Adds four products of bytes exactly.
+  bool counts_bits;    // In one instruction.
+};
+
+Abilities abilities();
+
+// Whether it has AMX, and the system lets this process use it.
+bool has_tiles();
+
+constexpr int kPanelVectors = 4;
+constexpr int kMostLanes = 16;
+// Values pass from a source to its chain in so many pixels at most.
+constexpr int kChunkPixels = 64;
+// Loads may read so many bytes beyond the last value that counts.
+constexpr int64_t kOverRead = int64_t{kPanelVectors} * kLineBytes;
+
+enum class Storage : uint8_t { kFloats, kBytes, kBits };
+
+constexpr int64_t bytes_of(Storage storage, int64_t channels) {
+  if (storage == Storage::kBits) return channels / 8;
+  return storage == Storage::kFloats ? channels * 4 : channels;
+}
+
+// Where a tensor's first pixel lies in the arena, and the bytes to its neighbours.
+struct Place {
+  Storage storage = Storage::kFloats;
+  bool is_band = false;  // Each thread holds some rows of it.
+  int64_t offset = 0;
+  int64_t image = 0;
+  int64_t row = 0;
+  int64_t pixel = 0;
+};
+
+// What a thread works in.
+struct Workspace {
+  uint8_t* arena = nullptr;
+  uint8_t* slots = nullptr;
+  int64_t band_shift = 0;
+
+  [[nodiscard]] uint8_t* at(const Place& place, int64_t image, int64_t row, int64_t column) const {
+    return arena + (place.offset + (place.is_band ? band_shift : 0) + image * place.image +
+                    row * place.row + column * place.pixel);
+  }
+};
+
+constexpr int kSlotBytes = 16 * kLineBytes;
+
+// An instruction, with its tensor's place and its constants for each channel of the source.
+struct Action {
+  Operation operation = Operation::kRound;
+  Place place;
+  int64_t slot = 0;        // Slot 0 is for the functions, which work in memory.
+  int64_t last_index = 0;  // Of a table.
+  const float* first = nullptr;
+  const float* second = nullptr;
+  const int32_t* zero = nullptr;
+  // The highest level that fits or, with two codes, the least value that takes the upper one.
+  const float* limit = nullptr;
+  int upper_code = 0;  // With two codes.
+};
+
+struct Chain {
+  const Action* begin = nullptr;
+  const Action* end = nullptr;
+  bool takes_integers = false;
+  // Its tensors have few channels and no gaps, so that a vector may run across pixels.
+  bool is_flat = false;
+  int64_t channels = 0;  // That it writes.
+  Axes<int64_t> spread{};
+  Axes<int64_t> extent{};  // That it writes.
+};
+
+// Neighbours in a row of a source.
+struct Span {
+  int64_t image;
+  int64_t row;
+  int64_t column;
+  int64_t count;
+};
+
+// Takes some channels of a span through the chain. Each pixel's values begin `pitch` after the last's.
+void finish(const Chain& chain, const Workspace& space, const Span& span, Range channels,
+            const void* values, int64_t pitch);
+
+// A tensor's pixels from `corner` on.
+struct Patch {
+  const uint8_t* corner;
+  const Place* place;
+  const int32_t* zero;  // For bytes.
+  Axes<int64_t> extent;
+};
+
+// Both give levels, in whole vectors.
+void largest_in(const Patch& patch, int64_t channels, float* results);
+void sum_over(const Patch& patch, int64_t channels, float divisor, float* results);
+
+bool has_nan(const float* values, int64_t count);
+
+// How a word of the input meets a vector of weights.
+enum class Product : uint8_t {
+  kWidened,     // Four bytes, in 16 bits each.
+  kQuads,       // Four bytes. Without `has_dot`, the weights must be too small to saturate.
+  kLanes,       // A byte for each lane: depthwise.
+  kBits,        // 32 bits, with weights of -1 and +1.
+  kTiles,       // 64 bytes.
+  kFloat,       // One float.
+  kFloatLanes,  // A float for each lane: depthwise.
+};
+
+// Up to four vectors of filters. For each word of a window, it holds each vector's weights.
+struct Panel {
+  Product product = Product::kQuads;
+  int vectors = 0;
+  int64_t words = 0;
+  const int32_t* offsets = nullptr;  // Of each word, from the window's corner.
+  const uint8_t* weights = nullptr;
+  const int32_t* start = nullptr;  // What the sums begin with.
+  int shift = 0;                   // With bits: the logarithm of the upper code.
+};
+
+// What is to be in the cache next. A kernel asks for it bit by bit, `step` bytes at each word.
+struct Ahead {
+  uintptr_t address = 0;
+  int64_t step = 0;
+};
+
+// Sums have four vectors for each pixel.
+void multiply(const Panel& panel, const uint8_t* const* corners, int64_t count, uint8_t* sums,
+              Ahead& ahead);
+
+constexpr int kTilePixels = 16;
+
+// For one or two runs of 16 pixels, which lie `stride` bytes apart.
+void multiply_tiles(const Panel& panel, const uint8_t* const* corners, int64_t count,
+                    int64_t stride, uint8_t* sums, Ahead& ahead);
+// A thread calls these before and after.
+void claim_tiles();
+void release_tiles();
+
+// Winograd's F(2x2, 3x3) has 16 positions. All but the one that only adds get `lift` added.
+constexpr int kPositions = 16;
+constexpr int kSumPosition = 5;
+
+// From the 4x4 pixels at `corner`, to the channels of each position, `pitch` bytes apart.
+void spread_positions(const uint8_t* corner, const Place& place, int64_t channels, int lift,
+                      uint8_t* positions, int64_t pitch);
+// Adds a row of four positions, `pitch` bytes apart, to the sums of two rows of pixels. So the
+// positions' sums need never leave the nearest cache. The rows must come in order.
+void join_positions(int row, const uint8_t* positions, int64_t pitch, int64_t count, int vectors,
+                    uint8_t* upper, uint8_t* lower);
+
+}  // namespace mxops::engine

@@ -1,0 +1,317 @@
+// The inner loops: a tile of some pixels by some vectors of filters, whose sums stay in registers.
+#include "engine/vector/lanes.h"
+#include "simd/shuffle.h"
+
+namespace mxops::engine {
+namespace {
+
+#if defined(__AVX512VNNI__) || defined(__AVXVNNI__)
+constexpr bool kHasDot = true;
+#else
+constexpr bool kHasDot = false;
+#endif
+#ifdef __AVX512VPOPCNTDQ__
+constexpr bool kCountsBits = true;
+#else
+constexpr bool kCountsBits = false;
+#endif
+constexpr bool kHasPairs = kVectorBytes > 16;
+
+using Shorts = Vec<int16_t>;
+
+#ifdef __AVX512F__
+using Register = __m512i;
+#define MXOPS_INTRINSIC(name, ...) _mm512_##name(__VA_ARGS__)
+#elif defined(__AVX2__)
+using Register = __m256i;
+#define MXOPS_INTRINSIC(name, ...) _mm256_##name(__VA_ARGS__)
+#elif defined(__SSE2__)
+using Register = __m128i;
+#define MXOPS_INTRINSIC(name, ...) _mm_##name(__VA_ARGS__)
+#endif
+
+// Two products of 16 bits in each lane.
+Words pair_products(Shorts a, Shorts b) {
+#ifdef __SSE2__
+  return bit_cast<Words>(MXOPS_INTRINSIC(madd_epi16, bit_cast<Register>(a), bit_cast<Register>(b)));
+#else
+  const auto low = [](Shorts x) { return bit_cast<Ints>(bit_cast<Words>(x) << 16) >> 16; };
+  const auto high = [](Shorts x) { return bit_cast<Ints>(x) >> 16; };
+  return bit_cast<Words>(low(a) * low(b) + high(a) * high(b));
+#endif
+}
+
+// Otherwise GCC regroups a tile's additions, and runs out of registers.
+Words pinned(Words sum) {
+#ifdef __SSE2__
+  asm("" : "+v"(sum));
+#endif
+  return sum;
+}
+
+struct Widened {
+  static constexpr int kVectors = kRegisters / 8;
+  static constexpr int kPixels = 4;
+
+  static Words operand(const uint8_t* word, int64_t /*vector*/) {
+    return splat(read<uint32_t>(word));
+  }
+
+  static Words add(Words sum, Words codes, Words weights) {
+    using Halves = Vec<uint16_t>;
+    const auto even_codes = bit_cast<Shorts>(bit_cast<Halves>(codes) & 0xff);
+    const auto odd_codes = bit_cast<Shorts>(bit_cast<Halves>(codes) >> 8);
+    const Shorts even_weights = bit_cast<Shorts>(bit_cast<Halves>(weights) << 8) >> 8;
+    return pinned(sum + pair_products(even_codes, even_weights) +
+                  pair_products(odd_codes, bit_cast<Shorts>(weights) >> 8));
+  }
+};
+
+struct Quads : Widened {
+  static constexpr int kPixels = kHasDot || kRegisters == 32 ? 6 : 4;
+
+  // In assembly, because GCC copies the sum around the intrinsic.
+  static Words add(Words sum, Words codes, Words weights) {
+#ifdef __AVX512VNNI__
+    asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(codes), "v"(weights));
+#elif defined(__AVXVNNI__)
+    asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(codes), "x"(weights));
+#elif defined(__AVX2__)
+    const Register pairs =
+        MXOPS_INTRINSIC(maddubs_epi16, bit_cast<Register>(codes), bit_cast<Register>(weights));
+    sum = pinned(sum + pair_products(bit_cast<Shorts>(pairs), splat<int16_t>(1)));
+#else
+    sum = Widened::add(sum, codes, weights);
+#endif
+    return sum;
+  }
+};
+
+// Vector v has weights only for byte v of each lane, so it sums the channels v, v + 4, and so on.
+struct Lanes : Quads {
+  static Words operand(const uint8_t* word, int64_t /*vector*/) { return read<Words>(word); }
+};
+
+struct Float : Widened {
+  static constexpr int kPixels = kHasPairs ? 6 : 1;
+
+  static Words add(Words sum, Words values, Words weights) {
+    return pinned(bit_cast<Words>(
+        fused(bit_cast<Reals>(values), bit_cast<Reals>(weights), bit_cast<Reals>(sum))));
+  }
+};
+
+struct FloatLanes : Float {
+  static constexpr int kVectors = 1;
+
+  static Words operand(const uint8_t* word, int64_t vector) {
+    return read<Words>(word + vector * kVectorBytes);
+  }
+};
+
+struct Signs {
+  static constexpr int kVectors = 2;
+  static constexpr int kPixels = kRegisters == 32 ? 4 : 2;
+};
+
+// Some vectors of a panel.
+struct Strip {
+  Strip(const Panel& panel, int64_t first)
+      : vector(first),
+        weights(panel.weights + first * kVectorBytes),
+        pitch(int64_t{panel.vectors} * kVectorBytes),
+        starts(panel.start + first * kWidth),
+        offsets(panel.offsets),
+        end(panel.offsets + panel.words),
+        shift(panel.shift) {}
+
+  [[nodiscard]] Words start(int64_t v) const { return read<Words>(starts + v * kWidth); }
+
+  int64_t vector;
+  const uint8_t* weights;
+  int64_t pitch;
+  const int32_t* starts;
+  const int32_t* offsets;
+  const int32_t* end;
+  int shift;
+};
+
+void fetch(Ahead& ahead) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): it may run beyond any array
+  __builtin_prefetch(reinterpret_cast<const void*>(ahead.address), 0, 2);
+  ahead.address += ahead.step;
+}
+
+template <int Pixels, int Vectors, class Rule>
+void multiply_tile(const Strip& strip, const uint8_t* const* all_corners, uint8_t* to, Ahead& ahead,
+                   Rule /*rule*/) {
+  std::array<std::array<Words, Vectors>, Pixels> sums;
+  std::array<const uint8_t*, Pixels> corners;
+  repeat<Pixels>([&](int64_t p) {
+    corners[p] = all_corners[p];
+    repeat<Vectors>([&](int64_t v) { sums[p][v] = strip.start(v); });
+  });
+  const uint8_t* weights = strip.weights;
+  const int32_t* offset = strip.offsets;
+  do {
+    std::array<Words, Vectors> row;
+    repeat<Vectors>([&](int64_t v) { row[v] = read<Words>(weights + v * kVectorBytes); });
+    fetch(ahead);
+    repeat<Pixels>([&](int64_t p) {
+      repeat<Vectors>([&](int64_t v) {
+        sums[p][v] = Rule::add(sums[p][v], Rule::operand(corners[p] + *offset, strip.vector + v), row[v]);
+      });
+    });
+    weights += strip.pitch;
+  } while (++offset < strip.end);
+  repeat<Pixels>([&](int64_t p) {
+    repeat<Vectors>([&](int64_t v) { write(to + p * kSumsBytes + v * kVectorBytes, sums[p][v]); });
+  });
+}
+
+#ifdef __AVX2__
+Words count_bits(Words bits) {
+#ifdef __AVX512VPOPCNTDQ__
+  return bit_cast<Words>(_mm512_popcnt_epi32(bit_cast<Register>(bits)));
+#else
+  using Octets = Vec<uint8_t>;
+  const Octets nibbles = lane_numbers<Octets>() & 15;
+  const Octets counts = nibbles - (nibbles >> 1) - (nibbles >> 2) - (nibbles >> 3);
+  const auto look_up = [&](Words indices) {
+    return bit_cast<Words>(MXOPS_INTRINSIC(shuffle_epi8, bit_cast<Register>(counts),
+                                           bit_cast<Register>(indices & 0x0f0f0f0f)));
+  };
+  return Quads::add(Words{}, look_up(bits) + look_up(bits >> 4), splat(0x01010101U));
+#endif
+}
+
+// Adds the bits in which two words differ from their weights to `ones`, and gives the carry.
+Words carry_of(Words& ones, Words first, Words first_weights, Words second, Words second_weights) {
+#ifdef __AVX512F__
+  const auto all = [](Words x) { return bit_cast<Register>(x); };
+  const Register between = _mm512_ternarylogic_epi32(all(first), all(ones), all(first_weights), 0x96);
+  const Register after = _mm512_ternarylogic_epi32(all(second), between, all(second_weights), 0x96);
+  const Register carry = _mm512_ternarylogic_epi32(all(ones), between, after, 0x74);
+  ones = bit_cast<Words>(after);
+  return bit_cast<Words>(carry);
+#else
+  const Words between = ones ^ first ^ first_weights;
+  const Words after = between ^ second ^ second_weights;
+  const Words carry = (between & ~after) | (ones & ~between);
+  ones = after;
+  return carry;
+#endif
+}
+
+// A carry-save adder needs one population count for two words.
+template <int Pixels, int Vectors>
+void multiply_tile(const Strip& strip, const uint8_t* const* all_corners, uint8_t* to, Ahead& ahead,
+                   Signs /*rule*/) {
+  std::array<std::array<Words, Vectors>, Pixels> ones;
+  std::array<std::array<Words, Vectors>, Pixels> twos;
+  std::array<const uint8_t*, Pixels> corners;
+  repeat<Pixels>([&](int64_t p) { corners[p] = all_corners[p]; });
+  const uint8_t* weights = strip.weights;
+  const int32_t* offset = strip.offsets;
+  const auto each = [](const auto& body) {
+    repeat<Pixels>([&](int64_t p) { repeat<Vectors>([&](int64_t v) { body(p, v); }); });
+  };
+  const auto word = [&](int64_t p, int i) { return splat(read<uint32_t>(corners[p] + offset[i])); };
+  const auto weight = [&](int64_t v, int64_t i) {
+    return read<Words>(weights + i * strip.pitch + v * kVectorBytes);
+  };
+  const int64_t first_words = 2 - (strip.end - offset) % 2;
+  each([&](int64_t p, int64_t v) {
+    ones[p][v] = word(p, 0) ^ weight(v, 0);
+    twos[p][v] = Words{};
+  });
+  if (first_words == 2) {
+    each([&](int64_t p, int64_t v) {
+      const Words both = ones[p][v] ^ word(p, 1) ^ weight(v, 1);
+      twos[p][v] = count_bits(ones[p][v] & ~both);
+      ones[p][v] = both;
+    });
+  }
+  weights += first_words * strip.pitch;
+  for (offset += first_words; offset < strip.end; offset += 2, weights += 2 * strip.pitch) {
+    fetch(ahead);
+    each([&](int64_t p, int64_t v) {
+      const Words carry = carry_of(ones[p][v], word(p, 0), weight(v, 0), word(p, 1), weight(v, 1));
+      twos[p][v] = pinned(twos[p][v] + count_bits(carry));
+    });
+  }
+  each([&](int64_t p, int64_t v) { twos[p][v] += twos[p][v] + count_bits(ones[p][v]); });
+  if (strip.shift != 0) each([&](int64_t p, int64_t v) { twos[p][v] += twos[p][v]; });
+  each([&](int64_t p, int64_t v) { twos[p][v] = strip.start(v) - twos[p][v]; });
+  each([&](int64_t p, int64_t v) { write(to + p * kSumsBytes + v * kVectorBytes, twos[p][v]); });
+}
+#endif
+
+// What is left over goes to a lower tile.
+template <class Rule, int Vectors, int Pixels>
+[[gnu::flatten, gnu::noinline]] void multiply_pixels(const Panel& panel, int64_t vector, const uint8_t* const* corners,
+                     int64_t count, uint8_t* sums, Ahead& shared) {
+  const Strip strip(panel, vector);
+  Ahead ahead{shared.address, shared.step};
+  // Of 49 pixels, a last one would have all the weights to itself.
+  const int64_t spared = Pixels == 6 && Vectors == 4 && count >= 25 ? -count % 6 + 6 : 6;
+  for (; count >= Pixels + spared % 6 * 5; count -= Pixels, corners += Pixels, sums += Pixels * kSumsBytes) {
+    multiply_tile<Pixels, Vectors>(strip, corners, sums + vector * kVectorBytes, ahead, Rule{});
+  }
+  shared.address = ahead.address;
+  if constexpr (Pixels > 1) {
+    constexpr int kLower = Pixels == 6 && Vectors == 4 ? 5 : (Pixels > 4 ? 4 : Pixels / 2);
+    if (count > 0) multiply_pixels<Rule, Vectors, kLower>(panel, vector, corners, count, sums, shared);
+  }
+}
+
+template <class Rule, int Vectors = Rule::kVectors>
+void multiply_vectors(const Panel& panel, const uint8_t* const* corners, int64_t count,
+                      uint8_t* sums, Ahead& ahead, int64_t vector = 0) {
+  // A narrow tile takes more pixels, to have enough sums under way.
+  constexpr int kPixels = Vectors < Rule::kVectors && Rule::kPixels > 2 ? 8 : Rule::kPixels;
+  for (; vector + Vectors <= panel.vectors; vector += Vectors) {
+    multiply_pixels<Rule, Vectors, kPixels>(panel, vector, corners, count, sums, ahead);
+  }
+  if constexpr (Vectors > 1) multiply_vectors<Rule, Vectors / 2>(panel, corners, count, sums, ahead, vector);
+}
+
+// Puts the sums of `Lanes` in the order of their channels.
+[[gnu::flatten]] void sort_lanes(uint8_t* sums, int64_t count) {
+  for (uint8_t* pixel = sums; pixel < sums + count * kSumsBytes; pixel += kSumsBytes) {
+    std::array<Words, kPanelVectors> vectors;
+    repeat<kPanelVectors>([&](int64_t v) { vectors[v] = read<Words>(pixel + v * kVectorBytes); });
+    vectors = interleave(vectors);
+    repeat<kPanelVectors>([&](int64_t v) { write(pixel + v * kVectorBytes, vectors[v]); });
+  }
+}
+
+}  // namespace
+
+Abilities abilities() { return {kWidth, kHasPairs, kHasDot, kCountsBits}; }
+
+void multiply(const Panel& panel, const uint8_t* const* corners, int64_t count, uint8_t* sums,
+              Ahead& ahead) {
+  switch (panel.product) {
+    case Product::kLanes:
+      for (int64_t vector = 0; vector < kPanelVectors; vector += Lanes::kVectors) {
+        multiply_pixels<Lanes, Lanes::kVectors, Lanes::kPixels>(panel, vector, corners, count, sums, ahead);
+      }
+      return sort_lanes(sums, count);
+    case Product::kFloat:
+      return multiply_vectors<Float>(panel, corners, count, sums, ahead);
+    case Product::kFloatLanes:
+      return multiply_vectors<FloatLanes>(panel, corners, count, sums, ahead);
+#ifdef __AVX2__
+    case Product::kBits:
+      return multiply_vectors<Signs>(panel, corners, count, sums, ahead);
+    case Product::kQuads:
+      return multiply_vectors<Quads>(panel, corners, count, sums, ahead);
+#endif
+    default:
+      using Exact = std::conditional_t<kHasDot, Quads, Widened>;
+      return multiply_vectors<Exact>(panel, corners, count, sums, ahead);
+  }
+}
+
+}  // namespace mxops::engine
