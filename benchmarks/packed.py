@@ -71,7 +71,9 @@ def _folder(name: str) -> Path:
                 warnings.filterwarnings("ignore", ".*ruined")  # As 1 bit is, until it is trained.
                 bits = int(width[1]), int(width[3])
                 low = mxops.nn.quantize(model.net, model.calibration, *bits, verbose=False)
-            mxops.save(mxops.export.to_packed(low, low, model.shapes, verbose=False), folder / width)
+            mxops.save(
+                mxops.export.to_packed(low, low, model.shapes, verbose=False), folder / width
+            )
         np.save(folder / "input.npy", model.test[:1])
     return folder
 
@@ -155,7 +157,9 @@ def table(results: Results) -> Table:
         with_amx = cell(case + WITH_AMX, width) if case + WITH_AMX in results else ""
         return cell(case, width) + (with_amx and f" ({with_amx})")
 
-    cases = sorted((c for c in results if not c.endswith(WITH_AMX)), key=(FILE, *PEAKS).__contains__)
+    cases = sorted(
+        (c for c in results if not c.endswith(WITH_AMX)), key=(FILE, *PEAKS).__contains__
+    )
     rows = [[case, *(both(case, width) for width in (*ALL_WIDTHS, None))] for case in cases]
     return Table(["", *ALL_WIDTHS, "The peer's time"], rows)
 

@@ -49,6 +49,7 @@ def quantize_checkpoint(
     model = model_of(low_bit, low_bit, input_shapes, None, dynamic_axes)
     export, report = run_target(QUANTIZED_TARGETS[to], model, verified=to != "simulated")
     contents = files_of(export, out, force, sources)
+    report += export.breakdown()
     costs = compare_costs(original, export)
     write_together(contents)
     closeness = f"Closeness to float: {low_bit.closeness:.1f} dB"

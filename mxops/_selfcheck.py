@@ -122,13 +122,17 @@ def _engine_errors() -> dict[str, float]:
     x = np.random.default_rng(1).normal(size=PACKED_SHAPE).astype(np.float32)
     arrays = {**params, "data": nd.array(x)}
     wanted = nd.CachedOp(net)(*(arrays[name] for name in net.list_inputs())).asnumpy()
-    packed, stored = mxops.export.to_packed(net, params, {"data": x.shape}, verify=False, verbose=False)
+    packed, stored = mxops.export.to_packed(
+        net, params, {"data": x.shape}, verify=False, verbose=False
+    )
     (numbers,), text = stored.values(), packed.attr("steps")
     errors = {}
     for method in engine.PREFERENCES[1:]:
         found, steps = engine.run(text, numbers.asnumpy(), [x], [x.shape], preference=method)
         if any(step.method.decode() == method for step in steps):
-            errors[method] = float(np.abs(found.reshape(wanted.shape) - wanted).max() / np.abs(wanted).max())
+            errors[method] = float(
+                np.abs(found.reshape(wanted.shape) - wanted).max() / np.abs(wanted).max()
+            )
     return errors
 
 

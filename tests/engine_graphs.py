@@ -32,15 +32,22 @@ class RandomNet:
         steps = [*[self.convolution] * 4, self.depthwise, self.transposed, self.activation]
         steps += [self.activation, self.residual, self.residual, self.gate, self.concatenation]
         steps += [self.cut, self.padding, self.pooling, self.pooling, self.enlarging]
-        for step in (*(self.pick(steps) for _ in range(9)), self.pick([self.convolution, self.head])):
+        for step in (
+            *(self.pick(steps) for _ in range(9)),
+            self.pick([self.convolution, self.head]),
+        ):
             symbol = step(self.values[-1])
             self.values.append(Value(symbol, symbol.infer_shape(data=self.shape)[1][0]))
         self.symbol = self.values[-1].symbol
-        self.params = {name: self.params[name] for name in self.symbol.list_inputs() if name != "data"}
+        self.params = {
+            name: self.params[name] for name in self.symbol.list_inputs() if name != "data"
+        }
 
     def packed(self, verify=False):
         shapes = {"data": self.shape}
-        return mxops.export.to_packed(self.symbol, self.params, shapes, verify=verify, verbose=False)
+        return mxops.export.to_packed(
+            self.symbol, self.params, shapes, verify=verify, verbose=False
+        )
 
     def inputs(self, batch):
         return np.float32(self.random.integers(-32, 33, (batch, *self.shape[1:])) / 16)
@@ -60,7 +67,9 @@ class RandomNet:
         symbol = x.symbol
         if self.random.random() < 0.3:
             symbol = S.broadcast_mul(symbol, self.per_channel(x, [0.5, 1, 2]))
-        steps = 2.0 ** (2 - self.bits) * self.random.choice([0.5, 1], 1 if axis is None else x.shape[1])
+        steps = 2.0 ** (2 - self.bits) * self.random.choice(
+            [0.5, 1], 1 if axis is None else x.shape[1]
+        )
         zero = {"zero_point": int(self.random.integers(2**self.bits))}
         kind = self.pick([{}, {"signed": True}, zero])
         return mxops.fake_quantize(symbol, self.parameter(steps), self.bits, axis=axis, **kind)
@@ -80,7 +89,10 @@ class RandomNet:
         window = {"kernel": self.pick([(3, 3), (3, 3), (1, 1)])}
         window["pad"] = tuple(k // 2 for k in window["kernel"])
         if filters is None and side > 4 and self.random.random() < 0.4:
-            window = {"kernel": self.pick([(3, 3), (2, 3), (3, 1)]), "pad": self.pick([(0, 0), (2, 1)])}
+            window = {
+                "kernel": self.pick([(3, 3), (2, 3), (3, 1)]),
+                "pad": self.pick([(0, 0), (2, 1)]),
+            }
             window[self.pick(["stride", "dilate"])] = self.pick([(2, 2), (1, 2), (1, 1)])
         filters = filters or self.pick(CHANNELS)
         groups = self.pick([1, 1, 1, math.gcd(channels, filters, 2)])
@@ -92,19 +104,29 @@ class RandomNet:
     def depthwise(self, x):
         channels, side = x.shape[1], self.pick([3, 5])
         inputs = self.quantized(x, self.pick([None, 1])), self.weights((channels, 1, side, side), 9)
-        window = {"kernel": (side, side), "pad": (side // 2,) * 2, "stride": self.pick([(1, 1), (2, 2)])}
-        return S.Convolution(*inputs, num_filter=channels, num_group=channels, no_bias=True, **window)
+        window = {
+            "kernel": (side, side),
+            "pad": (side // 2,) * 2,
+            "stride": self.pick([(1, 1), (2, 2)]),
+        }
+        return S.Convolution(
+            *inputs, num_filter=channels, num_group=channels, no_bias=True, **window
+        )
 
     def transposed(self, x):
         channels = x.shape[1]
         if max(x.shape[2:]) > 24:
             return self.pooling(x)
         filters, groups = self.pick([(self.pick(CHANNELS), 1), (channels, channels)])
-        kernel, stride, pad, adj = self.pick([(4, 2, 1, 0), (2, 2, 0, 0), (3, 2, 1, 1), (3, 2, 0, 0), (3, 1, 1, 0)])
+        kernel, stride, pad, adj = self.pick(
+            [(4, 2, 1, 0), (2, 2, 0, 0), (3, 2, 1, 1), (3, 2, 0, 0), (3, 1, 1, 0)]
+        )
         weights = self.weights((channels, filters // groups, kernel, 3), 4 * channels // groups, 1)
         window = {"kernel": (kernel, 3), "stride": (stride, 2), "pad": (pad, 1), "adj": (adj, 0)}
         inputs = self.quantized(x), weights, self.bias(filters)
-        return S.Deconvolution(*inputs, num_filter=filters, num_group=groups, no_bias=False, **window)
+        return S.Deconvolution(
+            *inputs, num_filter=filters, num_group=groups, no_bias=False, **window
+        )
 
     def activation(self, x):
         slopes = self.parameter(self.random.choice([0.25, -0.5, 2], x.shape[1]))
@@ -168,7 +190,12 @@ class RandomNet:
         if max(x.shape[2:]) > 24:
             return self.pooling(x)
         if self.random.random() < 0.3:
-            return self.pick([mxops.upsample(x.symbol, (2, 3)), S.UpSampling(x.symbol, scale=2, sample_type="nearest")])
+            return self.pick(
+                [
+                    mxops.upsample(x.symbol, (2, 3)),
+                    S.UpSampling(x.symbol, scale=2, sample_type="nearest"),
+                ]
+            )
         wide = S.relu(self.convolution(x, self.pick([4, 12, 128])))
         return mxops.pixel_shuffle(wide, 2, self.pick(["CRD", "DCR"]))
 

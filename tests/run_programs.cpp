@@ -39,12 +39,18 @@ struct Case {
     auto count = static_cast<int64_t>(steps.size());
     if (mxops_engine_describe(&program, steps.data(), &count) != nullptr) return {};
     steps.resize(count);
-    const auto size = [](const MxopsStep& step) { return step.channels * step.rows * step.columns; };
-    const auto is_long = [&](const MxopsStep& step) { return step.products / 16 + size(step) > most_work; };
+    const auto size = [](const MxopsStep& step) {
+      return step.channels * step.rows * step.columns;
+    };
+    const auto is_long = [&](const MxopsStep& step) {
+      return step.products / 16 + size(step) > most_work;
+    };
     if (std::any_of(steps.begin(), steps.end(), is_long)) return {};
     std::vector<float> output(shape[0] * size(steps.back()));
     const void* const inputs = input.data();
-    const MxopsCall call{numbers.data(), static_cast<int64_t>(numbers.size()), &inputs, output.data(), threads, preference};
+    const MxopsCall call{numbers.data(), static_cast<int64_t>(numbers.size()),
+                         &inputs,        output.data(),
+                         threads,        preference};
     return mxops_engine_run(&program, &call, nullptr) == nullptr ? output : std::vector<float>{};
   }
 
@@ -52,7 +58,8 @@ struct Case {
   void seal() {
     if (numbers.size() < 32) return;
     const auto put = [this](size_t at, const void* bytes, size_t size) {
-      const uint64_t digest = mxops_engine_digest(static_cast<const uint8_t*>(bytes), static_cast<int64_t>(size));
+      const uint64_t digest =
+          mxops_engine_digest(static_cast<const uint8_t*>(bytes), static_cast<int64_t>(size));
       std::memcpy(&numbers[at], &digest, sizeof digest);
     };
     put(24, text.data(), text.size());
@@ -65,7 +72,9 @@ struct Case {
     std::vector<std::string> words(std::istream_iterator<std::string>(stream), {});
     std::string& word = words[below(words.size())];
     const size_t kind = below(12);
-    if (kind < 5) word = std::to_string(std::strtol(word.c_str(), nullptr, 10) + static_cast<int>(below(7)) - 3);
+    if (kind < 5)
+      word =
+          std::to_string(std::strtol(word.c_str(), nullptr, 10) + static_cast<int>(below(7)) - 3);
     if (kind == 5) word = std::to_string(int64_t{1} << (below(2) == 0 ? below(7) : 20 + below(43)));
     if (kind == 6 || kind == 7) word = words[below(words.size())];
     if (kind == 8) words.erase(words.begin() + static_cast<int>(below(words.size())));
@@ -73,7 +82,8 @@ struct Case {
     for (int i = 0; kind == 10 && i < 50; ++i) numbers[below(numbers.size())] = random();
     std::string joined;
     for (const std::string& each : words) joined += each + " ";
-    text = {joined.begin(), joined.end() - (kind == 11 ? static_cast<int>(below(joined.size())) : 0)};
+    text = {joined.begin(),
+            joined.end() - (kind == 11 ? static_cast<int>(below(joined.size())) : 0)};
     numbers.shrink_to_fit();
   }
 };

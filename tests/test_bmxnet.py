@@ -97,11 +97,11 @@ def test_the_command_takes_them(target, tmp_path):
     np.testing.assert_array_equal(predict(*exported), expected())
 
 
-def test_packed_they_take_two_nodes(tmp_path):
+def test_packed_they_are_one_program(tmp_path):
     symbol, weights, states = load_bmxnet(write(tmp_path), 7)
     packed, _ = mxops.export.to_packed(symbol, weights | states, {"data": X.shape})
     ops = [node["op"] for node in json.loads(packed.tojson())["nodes"] if node["op"] != "null"]
-    assert ops == ["Custom", "Flatten", "Custom"]
+    assert ops == ["Custom"]
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import modes
-from cases import TABLES, packed
+from cases import TABLES, first_format
 from cases.table import FLOATS, INF, LENGTHS, NAN, Case
 from processes import run_code
 from samples import Sample, distinct, each, each_table, quietly
@@ -23,7 +23,9 @@ FENCE = 77
 
 def test_every_operator_has_a_table():
     registered = {op_type for op_type in registry.operators if op_type.startswith("mxops_")}
-    assert registered == {each.op_type for each in (*TABLES, *packed.CASES)}
+    tabled = {each.op_type for each in (*TABLES, *first_format.CASES)}
+    assert registered - tabled == {"mxops_program"}  # It has test_engine.py.
+    assert tabled <= registered
 
 
 @each_table

@@ -47,7 +47,9 @@ def by_every_method(program, x, wanted):
             with backends.using(instruction_set):
                 options = {"preference": preference, "threads": 1 + place % 3}
                 found, steps = engine.run(*program, [x], [x.shape], **options)
-            np.testing.assert_array_equal(found.reshape(wanted.shape), wanted, f"{instruction_set} {options}")
+            np.testing.assert_array_equal(
+                found.reshape(wanted.shape), wanted, f"{instruction_set} {options}"
+            )
             used.update(step.method.decode() for step in steps)
     return used
 
@@ -60,7 +62,9 @@ def test_random_graphs_give_the_simulated_bits(seed):
     by_every_method(program, x, *run(net.symbol, net.params, x))
 
 
-@pytest.mark.parametrize(("bits", "method"), [((4, 6), "Winograd"), ((1, 1), "bits"), ((8, 8), "tiles")])
+@pytest.mark.parametrize(
+    ("bits", "method"), [((4, 6), "Winograd"), ((1, 1), "bits"), ((8, 8), "tiles")]
+)
 def test_each_method_runs_where_it_can(bits, method):
     net, x = layers(bits=bits), images()
     used = by_every_method(program_of(*pack(*net)), x, *run(*net, x))
@@ -113,7 +117,9 @@ def test_other_parameters_take_effect_at_the_next_call(mode, tmp_path):
     block.hybridize(**mode)
     for place in (0, 1, 0):
         block.load_parameters(str(tmp_path / f"{place}-0000.params"))
-        np.testing.assert_array_equal(block(mx.nd.array(images())).asnumpy(), *run(*nets[place], images()))
+        np.testing.assert_array_equal(
+            block(mx.nd.array(images())).asnumpy(), *run(*nets[place], images())
+        )
 
 
 def test_the_parameters_of_another_graph_are_refused():
@@ -125,7 +131,13 @@ def test_the_parameters_of_another_graph_are_refused():
 
 @pytest.mark.parametrize(
     ("place", "words"),
-    [(0, "holds no packed model"), (8, "damaged"), (24, "another graph"), (-1, "damaged"), (5000, "damaged")],
+    [
+        (0, "holds no packed model"),
+        (8, "damaged"),
+        (24, "another graph"),
+        (-1, "damaged"),
+        (5000, "damaged"),
+    ],
 )
 def test_damaged_numbers_are_refused(place, words):
     graph, params = pack(*layers(seed=100 + place))
@@ -155,13 +167,17 @@ def test_a_damaged_graph_is_refused(old, new, words):
 
 
 def test_a_well_sealed_program_still_reads_only_its_own_numbers():
-    pool, text = NumberPool(1), "floats 1; input 0 1 planes, scale 32 1 30 1, store 0 0; output 0 planes"
+    pool, text = (
+        NumberPool(1),
+        "floats 1; input 0 1 planes, scale 32 1 30 1, store 0 0; output 0 planes",
+    )
     with pytest.raises(ValueError, match="reads beyond its parameter"):
         engine.run(text, pool.sealed([text]), [np.ones(1)], [(1, 1, 1, 1)])
 
 
 @pytest.mark.parametrize(
-    ("shape", "words"), [((2, 63, 5, 5), "must have 64 channels, got 63"), ((2, 64, 5), "must have rank 4")]
+    ("shape", "words"),
+    [((2, 63, 5, 5), "must have 64 channels, got 63"), ((2, 64, 5), "must have rank 4")],
 )
 def test_an_input_that_does_not_fit_is_refused(shape, words):
     with pytest.raises(mx.MXNetError, match=words):

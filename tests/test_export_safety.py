@@ -231,7 +231,7 @@ def test_a_folder_is_no_target(out, tmp_path, capsys):
 
 def test_the_functions_say_what_the_command_says(capsys):
     def printed():
-        return re.sub(r"(?m)^(Wrote|Time:) .*\n", "", capsys.readouterr().out)
+        return re.sub(r"(?m)^(Wrote|Time:) .*\n|[\d.]+ ms", "", capsys.readouterr().out)
 
     mxops.save(model := low_bit(), "net")
     for target, function in {

@@ -157,7 +157,7 @@ def test_a_spelling_changes_nothing(kind, way, folder):
 
 def test_what_the_plain_spelling_fuses(folder):
     packed = Counter(op for op, _ in exported(folder, "packed")[1].elements())
-    assert packed == {"Custom": 5, "Concat": 1}
+    assert packed == {"Custom": 1}
     assert exported(folder, "onnx")[1]["QLinearConv"] == 2
 
 

@@ -54,7 +54,11 @@ def test_every_instruction_set_gives_the_exact_bits(name):
     sets = backends.instruction_sets()
     for place, case in enumerate(getattr(first_format, name)):
         # The long lists are shared out, with a period that differs from theirs.
-        own = sets if name in ("CASES", "LARGE") else [sets[(place + place // 11) % len(sets)], sets[-1]]
+        own = (
+            sets
+            if name in ("CASES", "LARGE")
+            else [sets[(place + place // 11) % len(sets)], sets[-1]]
+        )
         assert_right_everywhere(case, case.inputs(), own)
 
 

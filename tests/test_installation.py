@@ -65,7 +65,8 @@ def test_check_describes_the_installation(variables, instruction_set, threads, t
     assert facts["Instruction set"] == instruction_set
     assert facts["Threads"] == str(threads)
     assert facts["Host patch"] == "active"
-    assert {line.split()[0] for line in lines if line.endswith(" ok")} == {t.name for t in TABLES}
+    agreeing = {line.split()[0] for line in lines if line.endswith(" ok")}
+    assert agreeing == {"program", *(table.name for table in TABLES)}
 
 
 def test_check_fails_on_a_wrong_gradient(monkeypatch, capsys):

@@ -159,7 +159,9 @@ def dense_block(x):
 def gated(x):
     x = norm(conv(act(x)))
     squeezed = S.relu(dense(act(x.mean((2, 3))), 32, 8))
-    return conv(act(S.broadcast_mul(x, S.sigmoid(dense(act(squeezed), 8, 32)).reshape((0, 32, 1, 1)))))
+    return conv(
+        act(S.broadcast_mul(x, S.sigmoid(dense(act(squeezed), 8, 32)).reshape((0, 32, 1, 1))))
+    )
 
 
 def shuffled_by_hand(x):
@@ -206,11 +208,15 @@ ONE_PROGRAM = {
     "global_average": lambda x: dense(pool(mxops.sign(x), "avg", global_pool=True), 32),
     "flatten": lambda x: dense(act(norm(dense(pool(act(first(x))).flatten(), 288, 40))), 40),
     "implicit_flatten": lambda x: dense(learned(conv(act(x)), 4, True), 32 * 42),
-    "last_axis": lambda x: dense(act(dense(act(x), 6, 9, flatten=False) / 4), 9, 6, flatten=False) + x,
+    "last_axis": lambda x: (
+        dense(act(dense(act(x), 6, 9, flatten=False) / 4), 9, 6, flatten=False) + x
+    ),
     "concat": lambda x: conv(S.concat(act(x), act(-x)), 64),
     "groups": lambda x: conv(act(x), filters=18, groups=2, dilate=(2, 1), stride=(1, 2)),
     "depthwise": lambda x: conv(act(norm(conv(act(x), filters=40))), 40, 40, (2, 3), groups=40),
-    "transposed": lambda x: S.Deconvolution(act(x), weight((32, 4, 2, 2)), kernel=(2, 2), num_filter=4),
+    "transposed": lambda x: S.Deconvolution(
+        act(x), weight((32, 4, 2, 2)), kernel=(2, 2), num_filter=4
+    ),
     "dilated_transposed": lambda x: S.Deconvolution(
         act(x), weight((32, 2, 3, 2)), kernel=(3, 2), dilate=(2, 1), num_filter=4, num_group=2
     ),
@@ -224,7 +230,10 @@ CUT = {
     "dense_block": (dense_block, [PROGRAM, "mean"]),
     "also_an_output": (also_an_output, [PROGRAM, PROGRAM]),
     "broadcast": (lambda x: S.broadcast_add(first(x), x.mean(1, keepdims=True)), ["mean", PROGRAM]),
-    "in_the_middle": (lambda x: conv(act(S.softmax(y := first(x), axis=1))) + y, [PROGRAM, "softmax", PROGRAM]),
+    "in_the_middle": (
+        lambda x: conv(act(S.softmax(y := first(x), axis=1))) + y,
+        [PROGRAM, "softmax", PROGRAM],
+    ),
     "no_flatten": (
         lambda x: conv(act(S.BatchNorm(dense(act(first(x)), 6, 32, flatten=False)))),
         [PROGRAM] * 3,
@@ -288,7 +297,10 @@ def test_a_layer_that_stays_in_float_is_right_and_small(reason, tmp_path, capsys
 def test_a_layer_outside_is_named_and_its_weights_are_packed(capsys):
     graph = conv(act(S.var("data").expand_dims(2)), kernel=(1, 3, 3), name="deep")
     assert "Convolution" in check(graph)
-    assert "Outside the engine: deep (Convolution): the engine takes 1-D and 2-D" in capsys.readouterr().out
+    assert (
+        "Outside the engine: deep (Convolution): the engine takes 1-D and 2-D"
+        in capsys.readouterr().out
+    )
     _, arrays = to_packed(graph, random_params(graph, SHAPE), {"data": SHAPE})
     assert sum(array.asnumpy().nbytes for array in arrays.values()) < 32 * 32 * 9 / 4 + 400
 
@@ -407,7 +419,9 @@ def test_a_size_that_would_mean_something_else_is_refused():
 def test_summary_counts_what_it_did_before_packing(tmp_path):
     net, x = small_resnet(1)
     low = mxops.nn.convert(net, 2, 2, verbose=False)
-    mxops.save(to_packed(low, low, {"data": x.shape}, verify=False, verbose=False), tmp_path / "small")
+    mxops.save(
+        to_packed(low, low, {"data": x.shape}, verify=False, verbose=False), tmp_path / "small"
+    )
     before, after = measure(low, x), measure(mxops.load(tmp_path / "small"), x)
     assert sum(row.macs for row in after) == sum(row.macs for row in before) > 0
     weights = net.collect_params(".*weight").values()

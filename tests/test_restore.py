@@ -140,7 +140,8 @@ def test_every_export_and_inline(stored, tmp_path):
 
     nodes = json.loads(packed[0].tojson())["nodes"]
     kinds = [node.get("attrs", {}).get("op_type", node["op"]) for node in nodes]
-    assert set(kinds) == {"null", "mxops_program"}
+    assert kinds.count("mxops_program") == 2  # The layers, and the embedding.
+    assert list(packed[1]) == ["packed_numbers"]
     assert "Pad" not in kinds + onnx_operators(tmp_path / "low.onnx")
 
 

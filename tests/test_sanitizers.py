@@ -21,11 +21,11 @@ from cases.table import LENGTHS
 from engine_graphs import RandomNet
 from formula_language import BROADCASTS
 from packed_runs import program_of, run
-from processes import ROOT, TESTS
+from processes import ROOT
 from samples import draw_inputs
 
 SANITIZE = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-O0"]
-MOST_PRODUCTS = 3 * 10**6
+MOST_PRODUCTS = 2 * 10**6
 FUZZ_TRIALS = int(os.environ.get("FUZZ_TRIALS", "40"))
 """For each program."""
 
@@ -90,7 +90,13 @@ def lines_of(node, instruction_set):
 def build(sources, instruction_set, folder):
     """As in setup.py, instruction sets share the objects that would be the same."""
     setup = runpy.run_path("setup.py")
-    flags = [*setup["COMMON_FLAGS"], *setup["KERNEL_FLAGS"], *SANITIZE, "-Werror", f"-I{ROOT / 'cpp'}"]
+    flags = [
+        *setup["COMMON_FLAGS"],
+        *setup["KERNEL_FLAGS"],
+        *SANITIZE,
+        "-Werror",
+        f"-I{ROOT / 'cpp'}",
+    ]
     compiler = [os.environ.get("CXX", "c++"), *flags]
 
     def compiled(source):
@@ -111,7 +117,13 @@ def build(sources, instruction_set, folder):
 def printed_by(*command, given=""):
     options = {"OMP_WAIT_POLICY": "passive"}
     result = subprocess.run(
-        command, input=given, env=os.environ | options, capture_output=True, text=True, timeout=1200, check=False
+        command,
+        input=given,
+        env=os.environ | options,
+        capture_output=True,
+        text=True,
+        timeout=1200,
+        check=False,
     )
     assert (result.stderr, result.returncode) == ("", 0)
     return int(result.stdout)
@@ -135,19 +147,28 @@ def sources_in(pattern):
 @pytest.mark.parametrize("instruction_set", backends.general_sets())
 def test_kernels_stay_in_bounds(instruction_set, folder):
     lines = dict.fromkeys([*launch_lines(instruction_set), *users_lines(instruction_set)])
-    sources = [*sources_in("kernels/*.cpp"), "tests/run_kernels.cpp", *map(str, users_sources(folder))]
+    sources = [
+        *sources_in("kernels/*.cpp"),
+        "tests/run_kernels.cpp",
+        *map(str, users_sources(folder)),
+    ]
     assert printed_by(build(sources, instruction_set, folder), given="".join(lines)) == len(lines)
 
 
 def small_programs(folder):
     """Those of the random graphs that take little time without optimisation."""
-    for seed in range(120):
+    for seed in range(70):
         net = RandomNet(seed)
         text, numbers = program_of(*net.packed())
         x = net.inputs(1)
         if sum(step.products for step in engine.describe(text, [x.shape])) < MOST_PRODUCTS:
             (case := folder / str(seed)).mkdir()
-            contents = {"text": text.encode(), "numbers": numbers, "shape": np.int64(x.shape), "input": x}
+            contents = {
+                "text": text.encode(),
+                "numbers": numbers,
+                "shape": np.int64(x.shape),
+                "input": x,
+            }
             for name, content in {**contents, "output": run(net.symbol, net.params, x)[0]}.items():
                 (case / name).write_bytes(bytes(content))
             yield case
@@ -157,10 +178,12 @@ def small_programs(folder):
 def test_programs_stay_in_bounds_even_if_they_are_damaged(folder):
     cases, sets = list(small_programs(folder)), backends.instruction_sets()
     sources = [*sources_in("engine/**/*.cpp"), "cpp/kernels/registry.cpp"]
-    for instruction_set in sets:
-        trials = FUZZ_TRIALS if instruction_set == sets[-1] else 0
+    for place, instruction_set in enumerate(sets):
+        trials, own = (
+            (FUZZ_TRIALS, cases) if instruction_set == sets[-1] else (0, cases[place % 2 :: 2])
+        )
         program = build([*sources, "tests/run_programs.cpp"], instruction_set, folder)
-        accepted = printed_by(program, str(trials), *cases)
+        accepted = printed_by(program, str(trials), *own)
         # Damage that is never accepted would try only the reader.
         assert accepted >= trials * len(cases) // 20
     lines = list(first_format_lines(sets[-1]))

@@ -1,6 +1,7 @@
 #include "engine/arena.h"
 
 #include <cstring>
+#include <map>
 
 #include "engine/filters.h"
 
@@ -91,14 +92,12 @@ void set_levels(const Tensor& tensor, const Numbers& numbers, Layout& layout) {
 
 // The largest first, each in the lowest gap that is free for all its life.
 int64_t assign_offsets(std::vector<Layout>& layouts, int64_t images) {
-  std::vector<Layout*> order;
-  for (Layout& layout : layouts) order.push_back(&layout);
-  std::stable_sort(order.begin(), order.end(), [](const Layout* a, const Layout* b) {
-    return a->place.image > b->place.image;
-  });
+  std::multimap<int64_t, Layout*> by_size;
+  for (Layout& layout : layouts) by_size.emplace(-layout.place.image, &layout);
   std::vector<std::pair<Range, Range>> taken;  // Bytes and life, from the lowest bytes up.
   int64_t total = 0;
-  for (Layout* layout : order) {
+  for (const auto& entry : by_size) {
+    Layout* layout = entry.second;
     const int64_t size = round_up(size_of(images, layout->place.image), kLineBytes);
     if (size == 0) continue;
     int64_t offset = 0;
@@ -107,7 +106,8 @@ int64_t assign_offsets(std::vector<Layout>& layouts, int64_t images) {
       if (meets && bytes.begin < offset + size) offset = std::max(offset, bytes.end);
     }
     const auto is_above = [offset](const auto& other) { return other.first.begin > offset; };
-    taken.insert(std::find_if(taken.begin(), taken.end(), is_above), {{offset, offset + size}, layout->life});
+    taken.insert(std::find_if(taken.begin(), taken.end(), is_above),
+                 {{offset, offset + size}, layout->life});
     layout->place.offset += offset;
     total = std::max(total, size_of(offset + size));
   }
@@ -116,7 +116,8 @@ int64_t assign_offsets(std::vector<Layout>& layouts, int64_t images) {
 
 }  // namespace
 
-void Layout::fill_border(const Workspace& space, int64_t images, int64_t part, int64_t parts) const {
+void Layout::fill_border(const Workspace& space, int64_t images, int64_t part,
+                         int64_t parts) const {
   const int64_t height = before[0] + extent[0] + after[0];
   const Range rows = Range{0, images * height}.part(part, parts);
   const int64_t left = before[1] * place.pixel;
@@ -146,8 +147,10 @@ std::vector<bool> find_bands(const Program& program) {
   return bands;
 }
 
-// As many as keep the tensors in the cache, or else no larger than the weights that they then share.
-int64_t images_at_once(const Program& program, const Extents& extents, int64_t images, int threads) {
+// As many as keep the tensors in the cache, or else no larger than the weights that they then
+// share.
+int64_t images_at_once(const Program& program, const Extents& extents, int64_t images,
+                       int threads) {
   const std::vector<bool> bands = find_bands(program);
   int64_t largest = 1;
   int64_t weights = 0;

@@ -55,7 +55,8 @@ struct Bytes {
 class Memory {
  public:
   explicit Memory(int64_t size = 0)
-      : data_(static_cast<uint8_t*>(std::aligned_alloc(kLineBytes, round_up(size + 1, kLineBytes)))),
+      : data_(
+            static_cast<uint8_t*>(std::aligned_alloc(kLineBytes, round_up(size + 1, kLineBytes)))),
         size_(size) {
     if (!data_) throw std::bad_alloc();
   }

@@ -30,8 +30,9 @@ struct Cache {
   std::list<Entry> entries;  // The latest first.
 
   Entry& entry_for(uint64_t digest) {
-    const auto found = std::find_if(entries.begin(), entries.end(),
-                                    [digest](const Entry& entry) { return entry.digest == digest; });
+    const auto found = std::find_if(entries.begin(), entries.end(), [digest](const Entry& entry) {
+      return entry.digest == digest;
+    });
     if (found == entries.end()) {
       entries.emplace_front().digest = digest;
     } else {
@@ -70,7 +71,8 @@ int64_t bytes_of(const Plan& plan) {
   int64_t floats = 0;
   for (const Step& step : plan.program.steps) {
     floats += (step.channels + kOverRead) * static_cast<int64_t>(4 + 4 * step.chain.size());
-    if (step.source == Source::kRows) floats += step.groups * step.channels * step.weights.bits / kFloatBits;
+    if (step.source == Source::kRows)
+      floats += step.groups * step.channels * step.weights.bits / kFloatBits;
   }
   return floats * int64_t{sizeof(float)};
 }
@@ -98,9 +100,11 @@ std::shared_ptr<const Plan> find_plan(const Model& model, const std::vector<Shap
   Entry& entry = cache.entry_for(model.digest);
   if (const auto found = entry.plans.find(key); found != entry.plans.end()) return found->second;
 
-  const auto packings = [&](size_t step, const Method& method, const std::function<Packing()>& pack) {
-    auto& packing = entry.packings[{text, static_cast<int64_t>(step), static_cast<int64_t>(method.product),
-                                    static_cast<int64_t>(method.is_winograd)}];
+  const auto packings = [&](size_t step, const Method& method,
+                            const std::function<Packing()>& pack) {
+    auto& packing =
+        entry.packings[{text, static_cast<int64_t>(step), static_cast<int64_t>(method.product),
+                        static_cast<int64_t>(method.is_winograd)}];
     if (!packing) {
       packing = std::make_shared<const Packing>(pack());
       entry.weight_bytes += packing->weights.size();

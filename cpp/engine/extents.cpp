@@ -59,7 +59,8 @@ void meet_tensors(const Step& step, const Axes<int64_t>& result, Extents& extent
     if (extent[0] == 0) extent = result;
     for (const int axis : {0, 1}) {
       if (extent[axis] != result[axis] && (each.writes() || extent[axis] != 1)) {
-        refuse("at this size, an image of " + spell(result) + " would meet one of " + spell(extent));
+        refuse("at this size, an image of " + spell(result) + " would meet one of " +
+               spell(extent));
       }
     }
   }

@@ -11,10 +11,12 @@ constexpr int64_t kWordBytes = 4;
 
 int64_t filled_channels(const FirstLayout& layout) { return round_up(layout.channels, kWordBytes); }
 
-const uint8_t* word_of(const FirstLayout& layout, const uint8_t* stored, int64_t filter, int64_t index) {
-  const int64_t words = layout.bits == kFloatBits
-                            ? layout.taps * layout.channels
-                            : divide_up(layout.taps * filled_channels(layout), kWordBits) * layout.bits;
+const uint8_t* word_of(const FirstLayout& layout, const uint8_t* stored, int64_t filter,
+                       int64_t index) {
+  const int64_t words =
+      layout.bits == kFloatBits
+          ? layout.taps * layout.channels
+          : divide_up(layout.taps * filled_channels(layout), kWordBits) * layout.bits;
   const int64_t in_group = layout.filters / layout.groups;
   const int64_t in_block = filter % in_group % kBlockFilters;
   const int64_t width = std::min(kBlockFilters, in_group - filter % in_group + in_block);
@@ -25,7 +27,8 @@ const uint8_t* word_of(const FirstLayout& layout, const uint8_t* stored, int64_t
 std::vector<uint8_t> read_filter(const FirstLayout& layout, const uint8_t* stored, int64_t filter) {
   std::vector<uint8_t> codes(round_up(layout.taps * filled_channels(layout), kWordBits));
   if (layout.groups > 1 && layout.channels == 1 && layout.filters == layout.groups) {
-    const FirstLayout rows{divide_up(layout.filters, kWordBits) * layout.taps, 1, 1, kWordBits, layout.bits};
+    const FirstLayout rows{divide_up(layout.filters, kWordBits) * layout.taps, 1, 1, kWordBits,
+                           layout.bits};
     for (int64_t tap = 0; tap < layout.taps; ++tap) {
       const int64_t row = filter / kWordBits * layout.taps + tap;
       codes[tap * kWordBytes] = read_codes(rows, stored, row, 0)[filter % kWordBits];
@@ -33,7 +36,8 @@ std::vector<uint8_t> read_filter(const FirstLayout& layout, const uint8_t* store
     return codes;
   }
   for (int64_t index = 0; index < static_cast<int64_t>(codes.size()) / kWordBits; ++index) {
-    std::memcpy(&codes[index * kWordBits], read_codes(layout, stored, filter, index).data(), kWordBits);
+    std::memcpy(&codes[index * kWordBits], read_codes(layout, stored, filter, index).data(),
+                kWordBits);
   }
   return codes;
 }
@@ -53,7 +57,8 @@ std::array<uint8_t, 32> read_codes(const FirstLayout& layout, const uint8_t* sto
   return codes;
 }
 
-void append_weights(const FirstLayout& layout, const uint8_t* stored, std::vector<uint8_t>& numbers) {
+void append_weights(const FirstLayout& layout, const uint8_t* stored,
+                    std::vector<uint8_t>& numbers) {
   uint32_t waiting = 0;
   int waiting_bits = 0;
   for (int64_t filter = 0; filter < layout.filters; ++filter) {

@@ -18,6 +18,7 @@ std::array<uint8_t, 32> read_codes(const FirstLayout& layout, const uint8_t* sto
                                    int64_t index);
 
 // As a program's numbers hold them.
-void append_weights(const FirstLayout& layout, const uint8_t* stored, std::vector<uint8_t>& numbers);
+void append_weights(const FirstLayout& layout, const uint8_t* stored,
+                    std::vector<uint8_t>& numbers);
 
 }  // namespace mxops::engine

@@ -66,7 +66,8 @@ class Candidates {
   [[nodiscard]] std::optional<Method> bits() const {
     const Weights& weights = step_.weights;
     const bool are_signs = weights.bits == 1 && weights.first == -1 && weights.spacing == 2;
-    const bool fills_words = step_.source == Source::kConvolve && filters_.channels() % kWordBits == 0;
+    const bool fills_words =
+        step_.source == Source::kConvolve && filters_.channels() % kWordBits == 0;
     if (!are_signs || !fills_words || !data_.has_two_codes() || !abilities().has_pairs) return {};
     return costed({Product::kBits}, kWordBits);
   }
@@ -86,8 +87,9 @@ class Candidates {
     Method method{abilities().has_pairs ? Product::kQuads : Product::kWidened, true, limit};
     const auto tiles = static_cast<double>(divide_up(output_[0], 2) * divide_up(output_[1], 2));
     const auto words = static_cast<double>(kPositions * divide_up(data_.channels, 4));
-    method.cycles = vectors() * (tiles * (words * cycles_of(method.product) + 4 * kWinogradCyclesPerResult) +
-                                 weight_cycles(words, 4));
+    method.cycles =
+        vectors() * (tiles * (words * cycles_of(method.product) + 4 * kWinogradCyclesPerResult) +
+                     weight_cycles(words, 4));
     return method;
   }
 
@@ -102,13 +104,15 @@ class Candidates {
   }
 
   [[nodiscard]] double weight_cycles(double words, int word_bytes) const {
-    return words * word_bytes * abilities().lanes * kCyclesPerWeightByte / static_cast<double>(images_);
+    return words * word_bytes * abilities().lanes * kCyclesPerWeightByte /
+           static_cast<double>(images_);
   }
 
   // A run of 16 pixels goes on beyond the end of a row, through the border and the skipped rows.
   [[nodiscard]] double pixels_in_tiles() const {
     const auto& [rows, columns] = filters_.windows();
-    const int64_t period = (input_[1] + columns.before + columns.after) * rows.stride / columns.stride;
+    const int64_t period =
+        (input_[1] + columns.before + columns.after) * rows.stride / columns.stride;
     const int64_t width = std::clamp(period, output_[1], round_up(output_[1], kTilePixels));
     const int64_t together = period == output_[1] ? images_ : 1;
     return static_cast<double>(round_up(together * output_[0] * width, kTilePixels)) /
@@ -116,15 +120,17 @@ class Candidates {
   }
 
   [[nodiscard]] Method costed(Method method, int per_word) const {
-    const int64_t stretch = filters_.channels() * (filters_.has_whole_rows() ? filters_.windows()[1].kernel : 1);
-    // The words that hold only zeros are left out.
-    const double used = std::min(1.0, static_cast<double>(filters_.stored_length()) /
-                                          static_cast<double>(filters_.length()) /
-                                          static_cast<double>(step_.channels / filters_.stored_count()));
-    const double words = std::max(used, per_word > stretch ? 1.0 : 0.0) *
-                         static_cast<double>(filters_.length() / stretch * divide_up(stretch, per_word));
+    const int64_t stretch =
+        filters_.channels() * (filters_.has_whole_rows() ? filters_.windows()[1].kernel : 1);
+    const int64_t all = filters_.length() / stretch * divide_up(stretch, per_word);
+    // A transposed layer's words that hold only zeros are left out.
+    const int64_t phases = step_.channels / filters_.stored_count();
+    const double used = static_cast<double>(filters_.stored_length()) /
+                        static_cast<double>(filters_.length() * phases);
+    const double words = static_cast<double>(all) * (per_word > stretch ? 1 : used);
     const bool on_tiles = method.product == Product::kTiles;
-    const double pixels = on_tiles ? pixels_in_tiles() : static_cast<double>(output_[0] * output_[1]);
+    const double pixels =
+        on_tiles ? pixels_in_tiles() : static_cast<double>(output_[0] * output_[1]);
     method.cycles = vectors() * (pixels * (words * cycles_of(method.product) + kCyclesPerResult) +
                                  weight_cycles(words, on_tiles ? kLineBytes : 4));
     return method;

@@ -40,7 +40,7 @@ uint64_t digest_of(Bytes bytes, uint64_t seed) {
   std::copy(bytes.data + whole, bytes.data + bytes.size, rest.begin());
   take(rest.data());
   uint64_t digest = mix(seed, bytes.size);
-  for (const uint64_t state : states) digest = mix(digest, state);
+  for (const uint64_t word : states) digest = mix(digest, word);
   return digest;
 }
 
@@ -52,8 +52,9 @@ uint64_t stated_digest(Bytes numbers, uint64_t text_digest) {
   for (int64_t i = 0; i < static_cast<int64_t>(count); ++i) {
     if (word_at(numbers.data, kTexts + i) == text_digest) return word_at(numbers.data, kDigest);
   }
-  refuse("these parameters belong to another graph, or this graph is damaged; load the symbol and "
-         "the parameters that were saved together");
+  refuse(
+      "these parameters belong to another graph, or this graph is damaged; load the symbol and "
+      "the parameters that were saved together");
 }
 
 void check_digest(Bytes numbers) {

@@ -25,7 +25,8 @@ std::array<float, 4> spread_weights(float a, float b, float c) {
 
 class Packer {
  public:
-  Packer(const Step& step, const Tensor& data, const std::vector<int32_t>& zero, const Method& method)
+  Packer(const Step& step, const Tensor& data, const std::vector<int32_t>& zero,
+         const Method& method)
       : step_(step), data_(data), zero_(zero), method_(method), filters_(step, data) {}
 
   Packing pack(const Numbers& numbers) {
@@ -65,7 +66,8 @@ class Packer {
     const int32_t* zero = &zero_[filters_.first_channel(index)];
     int64_t sum = 0;
     for (int64_t tap = 0; tap < filters_.taps(); ++tap) {
-      for (int64_t c = 0; c < filters_.channels(); ++c) sum += static_cast<int64_t>(*filter++) * zero[c];
+      for (int64_t c = 0; c < filters_.channels(); ++c)
+        sum += static_cast<int64_t>(*filter++) * zero[c];
     }
     return sum;
   }
@@ -117,7 +119,8 @@ class Packer {
         const std::array rows{row(0), row(1), row(2)};
         for (int64_t x = 0; x < 4; ++x) {
           const auto column = spread_weights(rows[0][x], rows[1][x], rows[2][x]);
-          for (int64_t y = 0; y < 4; ++y) spread[i * pitch + (4 * y + x) * channels + channel] = column[y];
+          for (int64_t y = 0; y < 4; ++y)
+            spread[i * pitch + (4 * y + x) * channels + channel] = column[y];
         }
       }
     }
@@ -129,7 +132,8 @@ class Packer {
         const int64_t excess =
             position == kSumPosition
                 ? 4 * sum_at_zero(levels + i * filters_.length(), range.begin + i)
-                : static_cast<int64_t>(std::accumulate(first, first + channels, 0.0)) * 2 * data_.top;
+                : static_cast<int64_t>(std::accumulate(first, first + channels, 0.0)) * 2 *
+                      data_.top;
         start[i] = static_cast<int32_t>(-excess);
       }
     }
@@ -141,7 +145,10 @@ class Packer {
     const int64_t vectors = has_all ? kPanelVectors : divide_up(matrix.filters.size(), lanes_);
     const auto words = [this] { return static_cast<int64_t>(packing_.words.size()); };
     const auto bytes = [this] { return static_cast<int64_t>(bytes_.size()); };
-    PackedPanel panel{matrix.filters, static_cast<int>(vectors), {words(), 0}, {bytes(), 0},
+    PackedPanel panel{matrix.filters,
+                      static_cast<int>(vectors),
+                      {words(), 0},
+                      {bytes(), 0},
                       static_cast<int64_t>(packing_.starts.size())};
     word_bytes_ = vectors * lanes_ * (method_.product == Product::kTiles ? kLineBytes : kWordBytes);
     const int64_t per_word = values_per_word();
@@ -178,11 +185,13 @@ class Packer {
       add_bytes(matrix, first, count, place);
       return;
     }
-    uint8_t* word = new_word(place);
-    for (int64_t i = 0; i < matrix.filters.size(); ++i, first += matrix.pitch, word += kWordBytes) {
+    auto* lanes = reinterpret_cast<uint32_t*>(new_word(place));
+    for (int64_t i = 0; i < matrix.filters.size(); ++i, first += matrix.pitch) {
       uint32_t bits = 0;
-      for (int64_t bit = 0; bit < count; ++bit) bits |= static_cast<uint32_t>(first[bit] > 0) << bit;
-      std::memcpy(word, storage() == Storage::kBits ? static_cast<const void*>(&bits) : first, kWordBytes);
+      for (int64_t bit = 0; bit < count; ++bit)
+        bits |= static_cast<uint32_t>(first[bit] > 0) << bit;
+      if (storage() == Storage::kFloats) std::memcpy(&bits, first, kWordBytes);
+      lanes[i] = bits;
     }
   }
 
@@ -192,8 +201,10 @@ class Packer {
     for (int64_t i = 0; i < matrix.filters.size(); ++i, first += matrix.pitch) {
       // A tile has a row for each four bytes of the word.
       const int64_t lane = lane_of(i);
-      int16_t* to = &rest_[lane * kWordBytes + (method_.product == Product::kLanes ? i % kPanelVectors : 0)];
-      if (method_.product == Product::kTiles) to += lane / lanes_ * (kLineBytes - kWordBytes) * lanes_;
+      int16_t* to =
+          &rest_[lane * kWordBytes + (method_.product == Product::kLanes ? i % kPanelVectors : 0)];
+      if (method_.product == Product::kTiles)
+        to += lane / lanes_ * (kLineBytes - kWordBytes) * lanes_;
       for (int64_t j = 0; j < count; ++j) {
         to[j / kWordBytes * kLineBytes + j % kWordBytes] = static_cast<int16_t>(first[j]);
       }
@@ -201,12 +212,11 @@ class Packer {
     const int least = -method_.limit;
     const int most = std::min(method_.limit, INT8_MAX);
     while (std::any_of(rest_.begin(), rest_.end(), [](int16_t level) { return level != 0; })) {
-      uint8_t* word = new_word(place);
-      for (int16_t& level : rest_) {
+      std::transform(rest_.begin(), rest_.end(), new_word(place), [least, most](int16_t& level) {
         const int part = std::clamp<int>(level, least, most);
-        *word++ = static_cast<uint8_t>(part);
         level = static_cast<int16_t>(level - part);
-      }
+        return static_cast<uint8_t>(part);
+      });
     }
   }
 

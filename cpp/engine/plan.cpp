@@ -7,28 +7,40 @@ namespace {
 
 // Below so many cycles, waking the other threads costs more than they save.
 constexpr double kLeastParallelCycles = 1e5;
-constexpr double kJobCycles = 4e4;
-constexpr int64_t kMostJobsPerThread = 4;
+constexpr double kLeastJobCycles = 1.5e4;
 // A thread that takes all filters of a larger layer would wait for their weights.
 constexpr int64_t kSharedWeightBytes = 1 << 18;
 constexpr int64_t kMostBytesAhead = 1 << 19;
 
-// Neighbouring jobs, which one thread takes, have neighbouring rows or else filters.
+// A thread's share has neighbouring rows, or else filters. Its jobs get smaller towards the end,
+// where a faster thread may take them over.
 std::vector<Job> cut_into_jobs(const Stage& stage, int64_t images, int threads) {
   const Stage::Size& size = stage.size();
-  const Range rows{0, images * size.rows};
-  const double cycles = size.cycles * static_cast<double>(images) / threads;
-  const auto each = static_cast<int64_t>(std::clamp<double>(cycles / kJobCycles, 1, kMostJobsPerThread));
-  const int64_t wanted = threads * (threads == 1 ? 1 : each);
-  int64_t groups = std::min(size.parts, divide_up(wanted, rows.size()));
-  if (stage.weights({0, size.parts}).size > kSharedWeightBytes) groups = size.parts;
-  int64_t bands = std::min(rows.size(), divide_up(wanted, groups));
-  while (groups * bands % threads != 0 && bands < std::min<int64_t>(rows.size(), threads)) ++bands;
-  std::vector<Job> jobs(round_up(groups * bands, threads));
-  const auto count = static_cast<int64_t>(jobs.size());
-  for (int64_t i = 0; i < groups * bands; ++i) {
-    jobs[i * count / (groups * bands)] = {rows.part(i % bands, bands),
-                                          Range{0, size.parts}.part(i / bands, groups), {}};
+  const int64_t rows = images * size.rows;
+  const bool has_many_weights = stage.weights({0, size.parts}).size > kSharedWeightBytes;
+  const int64_t groups =
+      has_many_weights ? size.parts : std::min(size.parts, divide_up(threads, rows));
+  const double row_cycles = size.cycles / static_cast<double>(size.rows * groups);
+  const int64_t least =
+      std::max(size.least_rows, static_cast<int64_t>(kLeastJobCycles / row_cycles));
+  std::vector<std::vector<Job>> shares(threads);
+  size_t most = 0;
+  for (int thread = 0; thread < threads; ++thread) {
+    for (Range left = Range{0, groups * rows}.part(thread, threads); left.size() > 0;) {
+      const int64_t first = left.begin % rows;
+      const int64_t whole = std::min(left.size(), rows - first);
+      const int64_t half = threads == 1 ? whole : std::max(least, divide_up(left.size(), 2));
+      const int64_t count = 4 * (whole - half) < 3 * least ? whole : half;
+      shares[thread].push_back(
+          {{first, first + count}, Range{0, size.parts}.part(left.begin / rows, groups), {}});
+      left.begin += count;
+    }
+    most = std::max(most, shares[thread].size());
+  }
+  std::vector<Job> jobs;
+  for (std::vector<Job>& share : shares) {
+    share.resize(most);
+    jobs.insert(jobs.end(), share.begin(), share.end());
   }
   return jobs;
 }
@@ -61,8 +73,9 @@ void look_ahead(std::vector<Phase>& phases, int threads) {
 std::unique_ptr<Stage> make_stage(const Plan& plan, size_t index, const Numbers& numbers,
                                   const Plan::Packings& packings, std::unique_ptr<Stage> maker) {
   const Step& step = plan.program.steps[index];
-  const Setting setting{plan.program,       step,   plan.extents.of_sources[index], plan.extents.of_results[index],
-                        plan.arena.layouts, numbers};
+  const Setting setting{
+      plan.program,       step,   plan.extents.of_sources[index], plan.extents.of_results[index],
+      plan.arena.layouts, numbers};
   if (step.source == Source::kMaximum || step.source == Source::kAverage) {
     return make_pooling(setting, std::move(maker));
   }

@@ -25,7 +25,7 @@ struct Plan {
   using Packings = std::function<std::shared_ptr<const Packing>(size_t step, const Method&,
                                                                 const std::function<Packing()>&)>;
 
-  Plan(Program program, const std::vector<Shape>& inputs, const Options& options,
+  Plan(Program read, const std::vector<Shape>& inputs, const Options& options,
        const Numbers& numbers, const Packings& packings);
   Plan(const Plan&) = delete;
   Plan& operator=(const Plan&) = delete;
@@ -44,6 +44,7 @@ struct Plan {
 };
 
 // With `spreads_nan`, a NaN in an image makes all its outputs NaN. `seconds` is by step, or null.
-void run(const Plan& plan, const void* const* inputs, void* output, bool spreads_nan, double* seconds);
+void run(const Plan& plan, const void* const* inputs, void* output, bool spreads_nan,
+         double* seconds);
 
 }  // namespace mxops::engine

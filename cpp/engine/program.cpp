@@ -19,8 +19,9 @@ constexpr std::array<std::string_view, 3> kMargins{"constant", "edge", "reflect"
 constexpr std::array<std::string_view, 9> kSources{
     "input", "pick", "flatten", "maximum", "average", "convolve", "transpose", "rows", "output"};
 constexpr std::array<std::string_view, 17> kOperations{
-    "scale", "divide", "clip",     "leak",          "round", "sign",     "sigmoid", "tanh",  "look_up",
-    "keep",  "recall", "add_kept", "multiply_kept", "add",   "multiply", "store",   "encode"};
+    "scale",         "divide", "clip",     "leak",  "round",  "sign",
+    "sigmoid",       "tanh",   "look_up",  "keep",  "recall", "add_kept",
+    "multiply_kept", "add",    "multiply", "store", "encode"};
 constexpr std::array kConstantCounts{2, 1, 2, 1, 0, 0, 0, 0, 1, 0, 0, 1, 0, 1, 0, 0, 2};
 
 class Reader {
@@ -78,7 +79,7 @@ class Reader {
     const std::string_view word = peek();
     int64_t value = 0;
     const char* end = word.data() + word.size();
-    const auto result = std::from_chars(word.data(), end, value);
+    const auto result = std::from_chars(end - word.size(), end, value);
     if (result.ec != std::errc() || result.ptr != end || value < least || value > most) fail(what);
     rest_.remove_prefix(word.size());
     return static_cast<T>(value);

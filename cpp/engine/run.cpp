@@ -82,8 +82,10 @@ class Team {
 
   void run_job(const Phase& phase, int64_t index, Worker& worker) const {
     const int64_t images = std::min(plan_.images_at_once, plan_.images - worker.first_image);
+    // A thread's first job does its share of the borders.
+    const int64_t each = static_cast<int64_t>(phase.jobs.size()) / plan_.threads;
     for (const Layout* layout : phase.borders) {
-      layout->fill_border(worker, images, index, static_cast<int64_t>(phase.jobs.size()));
+      if (index % each == 0) layout->fill_border(worker, images, index / each, plan_.threads);
     }
     Job job = phase.jobs[index];
     job.rows.end = std::min(job.rows.end, images * phase.stage->size().rows);
@@ -111,7 +113,8 @@ class Team {
 
 }  // namespace
 
-void run(const Plan& plan, const void* const* inputs, void* output, bool spreads_nan, double* seconds) {
+void run(const Plan& plan, const void* const* inputs, void* output, bool spreads_nan,
+         double* seconds) {
   std::vector<std::atomic<bool>> has_nan(plan.images);
   Team team(plan, {inputs, output, has_nan.data()}, seconds);
   if (plan.threads == 1) {
@@ -126,7 +129,8 @@ void run(const Plan& plan, const void* const* inputs, void* output, bool spreads
   const int64_t size = last.channels * rows * columns;
   for (int64_t image = 0; image < plan.images; ++image) {
     if (!has_nan[image]) continue;
-    std::fill_n(static_cast<float*>(output) + image * size, size, std::numeric_limits<float>::quiet_NaN());
+    std::fill_n(static_cast<float*>(output) + image * size, size,
+                std::numeric_limits<float>::quiet_NaN());
   }
 }
 

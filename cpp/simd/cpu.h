@@ -5,6 +5,8 @@
 
 #ifdef __x86_64__
 #include <cpuid.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 #endif
 
 namespace mxops {
@@ -22,14 +24,19 @@ inline bool cpu_supports(std::string_view instruction_set) {
   if (instruction_set == "avx512vnni") return vnni;
   const bool popcnt = vnni && __builtin_cpu_supports("avx512vpopcntdq");
   if (instruction_set == "avx512popcnt") return popcnt;
-  // Nor about these two.
-  unsigned eax = 0;
-  unsigned edx = 0;
-  unsigned other = 0;
-  __get_cpuid_count(7, 1, &eax, &other, &other, &other);
-  __get_cpuid_count(7, 0, &other, &other, &other, &edx);
-  if (instruction_set == "avxvnni") return avx2 && (eax >> 4 & 1) != 0;
-  if (instruction_set == "amx") return popcnt && (edx >> 24 & 3) == 3;
+  if (instruction_set == "avxvnni") {  // Nor can they ask about this.
+    unsigned features = 0;
+    unsigned unused = 0;
+    __get_cpuid_count(7, 1, &features, &unused, &unused, &unused);
+    return avx2 && (features >> 4 & 1) != 0;
+  }
+  if (instruction_set == "amx") {  // The system has to save the tiles, too.
+    constexpr int kSavedStates = 0x1021;
+    constexpr int kTileData = 18;
+    unsigned long states = 0;
+    return popcnt && syscall(SYS_arch_prctl, kSavedStates, &states) == 0 &&
+           (states >> kTileData & 1) != 0;
+  }
 #endif
   return instruction_set == "baseline";
 }

@@ -38,7 +38,9 @@ def general_set(instruction_set: str) -> str:
 def find_kernel(instruction_set: str, name: str, dtype: str) -> tuple[int, str, str]:
     """From the first library that has it, going back from the chosen one."""
     earlier = INSTRUCTION_SETS[: INSTRUCTION_SETS.index(general_set(instruction_set)) + 1]
-    plainest, *others = dict.fromkeys((*filter(general_sets().__contains__, earlier), instruction_set))
+    plainest, *others = dict.fromkeys(
+        (*filter(general_sets().__contains__, earlier), instruction_set)
+    )
     for library in reversed(others):
         with suppress(LookupError):
             return kernels(library).find(name, dtype)

@@ -18,7 +18,7 @@ LEAST_CALLS = 3
 def compare_costs(model: Graph, export: Export) -> list[str]:
     both = Export(model, []), export
     before, after = (each.stored_bytes() for each in both)
-    lines = [*export.breakdown(), f"Size: {before:,} bytes of parameters before, {after:,} after"]
+    lines = [f"Size: {before:,} bytes of parameters before, {after:,} after"]
     if any(value.dtype == "float16" for value in model.values()):
         return [*lines, "Time: not measured, since MXNet has no float16 layers on a CPU"]
     if all(map(is_loss, model.outputs)):

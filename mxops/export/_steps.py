@@ -36,7 +36,7 @@ def run_target(target: Target, model: Graph, verified: bool) -> tuple[Export, li
 
 
 def costs_of(target: Target, model: Graph, export: Export) -> list[str]:
-    return compare_costs(model, export) if target is export_packed else []
+    return [*export.breakdown(), *compare_costs(model, export)] if target is export_packed else []
 
 
 def files_of(

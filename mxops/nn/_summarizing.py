@@ -188,7 +188,9 @@ def _node_rows(block: gluon.SymbolBlock, inputs: Any, tally: _Tally) -> Iterator
         row.bits = quantizer.bits if quantizer else None
         if isinstance(node.operator, PackedOperator):
             layers = node.operator.layers(*(arrays[value].shape for value in node.inputs))
-            yield from tally.add_packed(row, parameters, node.inputs[node.operator.weights_at], layers)
+            yield from tally.add_packed(
+                row, parameters, node.inputs[node.operator.weights_at], layers
+            )
             continue
         if linear := Linear.of(node):
             bits = linear.weight_quantizer.bits if linear.weight_quantizer else None

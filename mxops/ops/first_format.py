@@ -157,7 +157,9 @@ class _Listing:
             self.then(f"store {tensor} 0")
             return tensor
         zero = self.numbers.constant(-coding.levels.start)
-        kind = ("signs", channels) if coding.is_odd else ("codes", channels, 2**coding.bits - 1, zero)
+        kind = (
+            ("signs", channels) if coding.is_odd else ("codes", channels, 2**coding.bits - 1, zero)
+        )
         self._tensors.append(statement(*kind, border))
         self.then(f"encode {tensor} 0", 1, 0)
         return tensor
@@ -332,8 +334,13 @@ class PackedLayerProp(_Pools, op_type="mxops_packed_layer"):
         source = listing.store(self.channels, self.data_coding, self.padding_level)
         residual = self._store_residual(listing, as_image((images, self.filters, *after), False))
 
-        coding, windows = self.weight_coding, _windows(self.kernel, self.stride, self.dilate, self.pad)
-        levels = (coding.bits, coding.levels.start, coding.levels.step) if coding else (FLOAT_BITS, 0, 1)
+        coding, windows = (
+            self.weight_coding,
+            _windows(self.kernel, self.stride, self.dilate, self.pad),
+        )
+        levels = (
+            (coding.bits, coding.levels.start, coding.levels.step) if coding else (FLOAT_BITS, 0, 1)
+        )
         listing.begin("convolve", source, self.filters, self.groups, windows, "{weights}", *levels)
         listing.apply_affine(self.filters)
         if residual is not None:
@@ -355,7 +362,13 @@ class PackedLayerProp(_Pools, op_type="mxops_packed_layer"):
     def forward_kernel(self, data: Tensor, *others: Tensor) -> Launch:
         size, dtype = self._weight_spec()
         bits = self.weight_coding.bits if self.weight_coding else FLOAT_BITS
-        layout = self.filters, self.groups, math.prod(self.kernel), self.channels // self.groups, bits
+        layout = (
+            self.filters,
+            self.groups,
+            math.prod(self.kernel),
+            self.channels // self.groups,
+            bits,
+        )
         reads = ["data", *self.arguments[3:], "affine", "weight"]
         listing = self._listing(data.shape)
         return listing.launch(reads, self.filters, size * np.dtype(dtype).itemsize, layout)

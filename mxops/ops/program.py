@@ -61,7 +61,11 @@ class PackedOperator(Operator):
 
 class ProgramProp(PackedOperator, op_type="mxops_program"):
     format_version = 2
-    arguments: tuple[str, ...] = ("data", *(f"data{i}" for i in range(1, MAX_INPUTS - 1)), "numbers")
+    arguments: tuple[str, ...] = (
+        "data",
+        *(f"data{i}" for i in range(1, MAX_INPUTS - 1)),
+        "numbers",
+    )
 
     steps: Annotated[str, Kind("a program's text", str)]
     names: Annotated[str, Kind("a list of names in JSON", _read_names)]

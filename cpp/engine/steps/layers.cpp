@@ -6,6 +6,7 @@ namespace {
 
 constexpr int64_t kSumsPitch = int64_t{kPanelVectors} * kLineBytes;  // At most, for a pixel.
 constexpr int64_t kPixelsPerFetch = 6;
+constexpr int64_t kLeastJobPixels = 24;
 
 // Pixels that are multiplied together, and which of their sums belong to which span.
 struct Chunk {
@@ -46,6 +47,7 @@ class Layer : public Stage {
     chain_.takes_integers = input_.storage != Storage::kFloats;
     size_.parts = static_cast<int64_t>(packing_->panels.size()) / per_part_;
     size_.cycles += method.cycles;
+    size_.least_rows = divide_up(kLeastJobPixels, extent_[1]);
     size_.scratch = (kChunkPixels + 1) * kSumsPitch;
   }
 
@@ -78,7 +80,8 @@ class Layer : public Stage {
     const int64_t words = packing_->panels[job.parts.end * per_part_ - 1].words.end -
                           packing_->panels[job.parts.begin * per_part_].words.begin;
     const uint8_t* first = job.ahead.size > 0 ? job.ahead.data : packing_->weights.data();
-    return {reinterpret_cast<uintptr_t>(first), std::min(most, divide_up(job.ahead.size, words * rounds))};
+    return {reinterpret_cast<uintptr_t>(first),
+            std::min(most, divide_up(job.ahead.size, words * rounds))};
   }
 
   // Calls body(chunk) with `wanted` pixels, or with a few more if they are the last.
@@ -159,7 +162,8 @@ class Direct final : public Layer {
     const auto touches = [this](int axis, int64_t place) {
       return is_outside(axis, place, 0) || is_outside(axis, place, windows_[axis].kernel - 1);
     };
-    for (int64_t column = span.column; column < span.column + span.count; ++column, sums += pitch_) {
+    for (int64_t column = span.column; column < span.column + span.count;
+         ++column, sums += pitch_) {
       if (!touches(0, span.row) && !touches(1, column)) continue;
       const int32_t* missing = &packing_->tap_sums[filters.begin];
       for (int64_t y = 0; y < windows_[0].kernel; ++y) {
@@ -184,13 +188,16 @@ class Tiled final : public Layer {
   }
 
   void run(const Job& job, Worker& worker) const override {
-    Ahead ahead = pace(job, divide_up(job.rows.size() * extent_[1], kTilePixels), 8 * kLineBytes);
+    Ahead ahead =
+        pace(job, divide_up(job.rows.size() * extent_[1], kTilePixels), kMostBytesPerFetch);
     Chunk chunk;
     const auto flush = [&] {
       for (int64_t part = job.parts.begin; part < job.parts.end; ++part) {
-        multiply_tiles(panels_[part], chunk.corners.data(), chunk.count, stride_, worker.scratch, ahead);
+        multiply_tiles(panels_[part], chunk.corners.data(), chunk.count, stride_, worker.scratch,
+                       ahead);
         for (const auto& [span, first] : chunk) {
-          finish(chain_, worker, span, filters_of(part), worker.scratch + first * kSumsPitch, pitch_);
+          finish(chain_, worker, span, filters_of(part), worker.scratch + first * kSumsPitch,
+                 pitch_);
         }
       }
       chunk.clear();
@@ -206,7 +213,8 @@ class Tiled final : public Layer {
         }
         const int64_t place = distance == 0 ? 0 : distance / stride_;
         const int64_t taken = std::min(span.count, kTilePixels - place);
-        chunk.add({span.image, span.row, span.column, taken}, (chunk.count - 1) * kTilePixels + place);
+        chunk.add({span.image, span.row, span.column, taken},
+                  (chunk.count - 1) * kTilePixels + place);
         span.column += taken;
         span.count -= taken;
       }
@@ -215,6 +223,8 @@ class Tiled final : public Layer {
   }
 
  private:
+  static constexpr int64_t kMostBytesPerFetch = int64_t{8} * kLineBytes;
+
   int64_t stride_;
 };
 

@@ -11,37 +11,65 @@ constexpr int64_t kChunkValues = kChunkPixels * kPartChannels;
 
 using Quad [[gnu::vector_size(16)]] = float;
 
-// Four by four, then what is left over.
-void transpose(const float* from, int64_t from_pitch, float* to, int64_t to_pitch, int64_t rows,
-               int64_t columns) {
-  const int64_t whole_rows = rows / 4 * 4;
-  const int64_t whole_columns = columns / 4 * 4;
-  for (int64_t y = 0; y < whole_rows; y += 4) {
-    for (int64_t x = 0; x < whole_columns; x += 4) {
-      std::array<Quad, 4> q;
+Quad quad_at(const float* from) {
+  Quad quad;
+  std::memcpy(&quad, from, sizeof quad);
+  return quad;
+}
+
+void put(float* to, Quad quad) { std::memcpy(to, &quad, sizeof quad); }
+
+std::array<Quad, 4> zip(const std::array<Quad, 4>& v) {
+  const auto half = [](Quad a, Quad b, int i) { return Quad{a[i], b[i], a[i + 1], b[i + 1]}; };
+  return {half(v[0], v[2], 0), half(v[0], v[2], 2), half(v[1], v[3], 0), half(v[1], v[3], 2)};
+}
+
+// Four planes of `count` pixels at a time. With fewer, it writes on into the next pixel, which has
+// yet to be written.
+[[gnu::flatten]] void to_pixels(const float* planes, int64_t pitch, int64_t channels, int64_t count,
+                                float* pixels) {
+  for (int64_t next = 0; next < channels; next += 4) {
+    const int64_t first = std::max<int64_t>(0, std::min(next, channels - 4));
+    const auto plane = [&](int64_t i) {
+      return planes + std::min(first + i, channels - 1) * pitch;
+    };
+    const std::array from{plane(0), plane(1), plane(2), plane(3)};
+    int64_t x = 0;
+    for (; x + 4 <= count; x += 4) {
+      const auto quads = zip(zip({quad_at(from[0] + x), quad_at(from[1] + x), quad_at(from[2] + x),
+                                  quad_at(from[3] + x)}));
 #pragma GCC unroll 4
-      for (int64_t i = 0; i < 4; ++i) std::memcpy(&q[i], from + (y + i) * from_pitch + x, sizeof(Quad));
-      const auto zip = [](const std::array<Quad, 4>& v) {
-        const auto half = [](Quad a, Quad b, int i) { return Quad{a[i], b[i], a[i + 1], b[i + 1]}; };
-        return std::array{half(v[0], v[2], 0), half(v[0], v[2], 2), half(v[1], v[3], 0), half(v[1], v[3], 2)};
-      };
-      q = zip(zip(q));
-#pragma GCC unroll 4
-      for (int64_t i = 0; i < 4; ++i) std::memcpy(to + (x + i) * to_pitch + y, &q[i], sizeof(Quad));
+      for (int64_t i = 0; i < 4; ++i) put(pixels + (x + i) * channels + first, quads[i]);
     }
+    for (; x < count; ++x)
+      put(pixels + x * channels + first, Quad{from[0][x], from[1][x], from[2][x], from[3][x]});
   }
-  for (int64_t x = whole_columns; x < columns; ++x) {
+}
+
+// The reverse. It reads on beyond a pixel's last channel.
+[[gnu::flatten]] void to_planes(const float* pixels, int64_t channels, int64_t count, float* planes,
+                                int64_t pitch) {
+  for (int64_t first = 0; first < channels; first += 4) {
+    const int64_t taken = std::min<int64_t>(4, channels - first);
+    const auto at = [&](int64_t x) { return quad_at(pixels + x * channels + first); };
+    int64_t x = 0;
+    for (; x + 4 <= count; x += 4) {
+      const auto quads = zip(zip({at(x), at(x + 1), at(x + 2), at(x + 3)}));
 #pragma GCC unroll 4
-    for (int64_t y = 0; y < whole_rows; ++y) to[x * to_pitch + y] = from[y * from_pitch + x];
-  }
-  for (int64_t y = whole_rows; y < rows; ++y) {
-#pragma GCC unroll 4
-    for (int64_t x = 0; x < columns; ++x) to[x * to_pitch + y] = from[y * from_pitch + x];
+      for (int64_t i = 0; i < 4; ++i) {
+        if (i < taken) put(planes + (first + i) * pitch + x, quads[i]);
+      }
+    }
+    for (; x < count; ++x) {
+      for (int64_t i = first; i < first + taken; ++i)
+        planes[i * pitch + x] = pixels[x * channels + i];
+    }
   }
 }
 
 float level_at(const Layout& layout, const uint8_t* pixel, int64_t channel) {
-  if (layout.place.storage == Storage::kFloats) return reinterpret_cast<const float*>(pixel)[channel];
+  if (layout.place.storage == Storage::kFloats)
+    return reinterpret_cast<const float*>(pixel)[channel];
   return static_cast<float>(pixel[channel] - layout.zero[channel]);
 }
 
@@ -66,7 +94,8 @@ class Gathering : public Stage {
   }
 
  private:
-  virtual void gather(const Worker& worker, const Span& span, Range channels, float* values) const = 0;
+  virtual void gather(const Worker& worker, const Span& span, Range channels,
+                      float* values) const = 0;
 };
 
 class Input final : public Gathering {
@@ -74,7 +103,8 @@ class Input final : public Gathering {
   explicit Input(const Setting& setting) : Gathering(setting), step_(setting.step) {}
 
  private:
-  void gather(const Worker& worker, const Span& span, Range channels, float* values) const override {
+  void gather(const Worker& worker, const Span& span, Range channels,
+              float* values) const override {
     const int64_t image = worker.first_image + span.image;
     const int64_t pixels = extent_[0] * extent_[1];
     const int64_t pixel = span.row * extent_[1] + span.column;
@@ -82,7 +112,7 @@ class Input final : public Gathering {
     const int64_t count = channels.size();
     if (step_.form == Form::kPlanes && pixels > 1 && channels_ > 1) {
       const int64_t first = (image * channels_ + channels.begin) * pixels + pixel;
-      transpose(static_cast<const float*>(array) + first, pixels, values, count, count, span.count);
+      to_pixels(static_cast<const float*>(array) + first, pixels, count, span.count, values);
     } else {
       const int64_t first = (image * pixels + pixel) * channels_ + channels.begin;
       const int64_t together = count == channels_ ? span.count : 1;
@@ -132,7 +162,8 @@ class Pick final : public Gathering {
     return step_.margin == Margin::kReflect ? 2 * nearest - index : -1;
   }
 
-  void gather(const Worker& worker, const Span& span, Range channels, float* values) const override {
+  void gather(const Worker& worker, const Span& span, Range channels,
+              float* values) const override {
     const int64_t row = origin(0, span.row);
     for (int64_t i = 0; i < span.count; ++i, values += channels.size()) {
       const int64_t column = origin(1, span.column + i);
@@ -169,7 +200,8 @@ class Flatten final : public Gathering {
       : Gathering(setting), input_(setting.layouts[setting.step.tensor]) {}
 
  private:
-  void gather(const Worker& worker, const Span& span, Range channels, float* values) const override {
+  void gather(const Worker& worker, const Span& span, Range channels,
+              float* values) const override {
     const auto [rows, columns] = input_.extent;
     int64_t channel = channels.begin / (rows * columns);
     int64_t row = channels.begin / columns % rows;
@@ -201,8 +233,10 @@ class Rows final : public Gathering {
   }
 
  private:
-  void gather(const Worker& worker, const Span& span, Range channels, float* values) const override {
-    const auto* numbers = reinterpret_cast<const float*>(worker.at(input_, span.image, span.row, span.column));
+  void gather(const Worker& worker, const Span& span, Range channels,
+              float* values) const override {
+    const auto* numbers =
+        reinterpret_cast<const float*>(worker.at(input_, span.image, span.row, span.column));
     const auto last = static_cast<float>(step_.groups - 1);
     for (int64_t i = 0; i < span.count; ++i, values += channels.size()) {
       const auto row = static_cast<int64_t>(numbers[i] > 0 ? std::min(numbers[i], last) : 0);
@@ -229,18 +263,20 @@ class Output final : public Stage {
 
   void run(const Job& job, Worker& worker) const override {
     const int64_t pixels = extent_[0] * extent_[1];
+    const int64_t most = std::max<int64_t>(kMostLanes, kChunkValues / channels_);
     const bool is_copy = form_ != Form::kPlanes || pixels == 1 || channels_ == 1;
-    for_each_span(job.rows, extent_[1], is_copy ? extent_[1] : kChunkPixels, [&](const Span& span) {
+    for_each_span(job.rows, extent_[1], is_copy ? extent_[1] : most, [&](const Span& span) {
       const uint8_t* from = worker.at(input_, span.image, span.row, span.column);
       auto* image = static_cast<uint8_t*>(worker.arrays.output) +
                     (worker.first_image + span.image) * pixels * input_.pixel;
       const int64_t pixel = span.row * extent_[1] + span.column;
       const int64_t bytes = span.count * input_.pixel;
       if (!is_copy) {
-        transpose(reinterpret_cast<const float*>(from), channels_, reinterpret_cast<float*>(image) + pixel,
-                  pixels, span.count, channels_);
+        to_planes(reinterpret_cast<const float*>(from), channels_, span.count,
+                  reinterpret_cast<float*>(image) + pixel, pixels);
       } else if (halves_) {
-        std::transform(from, from + bytes, image + pixel * input_.pixel, [](uint8_t code) { return code / 2; });
+        std::transform(from, from + bytes, image + pixel * input_.pixel,
+                       [](uint8_t code) { return code / 2; });
       } else {
         std::copy_n(from, bytes, image + pixel * input_.pixel);
       }

@@ -31,11 +31,21 @@ class Pooling : public Stage {
       const Range rows = inside(0, span.row);
       for (int64_t part = job.parts.begin; part < job.parts.end; ++part) {
         const Range channels{part * kPartChannels, std::min(channels_, (part + 1) * kPartChannels)};
-        for (int64_t i = 0; i < span.count; ++i) {
+        for (int64_t i = 0, count = 0; i < span.count; i += count) {
           const Range columns = inside(1, span.column + i);
+          const Window& window = windows_[1];
+          const int64_t alike = columns.size() == window.kernel
+                                    ? (input_.extent[1] - columns.end) / window.stride
+                                    : 0;
+          count = std::min(1 + alike, span.count - i);
           const uint8_t* corner = worker.at(input_.place, span.image, rows.begin, columns.begin) +
                                   bytes_of(input_.place.storage, channels.begin);
-          pool({corner, &input_.place, &input_.zero[channels.begin], {rows.size(), columns.size()}},
+          pool({corner,
+                &input_.place,
+                &input_.zero[channels.begin],
+                {rows.size(), columns.size()},
+                count,
+                window.stride},
                channels.size(), values + i * channels.size());
         }
         finish(chain_, worker, span, channels, values, channels.size());
@@ -46,7 +56,8 @@ class Pooling : public Stage {
  protected:
   [[nodiscard]] Range inside(int axis, int64_t place) const {
     const int64_t first = place * windows_[axis].stride - windows_[axis].before;
-    return {std::max<int64_t>(first, 0), std::min(first + windows_[axis].kernel, input_.extent[axis])};
+    return {std::max<int64_t>(first, 0),
+            std::min(first + windows_[axis].kernel, input_.extent[axis])};
   }
 
   const Layout& input_;
@@ -74,10 +85,13 @@ class BandPooling final : public Pooling {
       : Pooling(setting), maker_(std::move(maker)), pooled_parts_(size_.parts) {
     const Size& made = maker_->size();
     band_at_ = round_up(std::max(size_.scratch, made.scratch), kLineBytes);
-    const int64_t rows = windows_[0].kernel + kRowsAtOnce * windows_[0].stride + 2 * made.row_height;
-    size_.scratch = band_at_ + size_of(std::min(rows, input_.extent[0]), input_.place.row) + kOverRead;
+    const int64_t rows =
+        windows_[0].kernel + kRowsAtOnce * windows_[0].stride + 2 * made.row_height;
+    size_.scratch =
+        band_at_ + size_of(std::min(rows, input_.extent[0]), input_.place.row) + kOverRead;
     size_.cycles += made.cycles;
     size_.parts = 1;
+    size_.least_rows = kRowsAtOnce;
   }
 
   [[nodiscard]] Bytes weights(Range /*parts*/) const override {
@@ -96,13 +110,17 @@ class BandPooling final : public Pooling {
       const int64_t count = std::min({kRowsAtOnce, job.rows.end - row, size_.rows - y});
       const Range wanted = rows_for({y, y + count});
       const int64_t kept = y == 0 ? 0 : std::max<int64_t>(held.end - wanted.begin, 0);
-      if (kept > 0) std::memmove(band, band + (wanted.begin - held.begin) * row_bytes, kept * row_bytes);
+      if (kept > 0)
+        std::memmove(band, band + (wanted.begin - held.begin) * row_bytes, kept * row_bytes);
       held = wanted;
       worker.band_shift = band - worker.arena - held.begin * row_bytes;
-      const auto counted = [&](int64_t first) { return image * made.rows + divide_up(first, made.row_height); };
+      const auto counted = [&](int64_t first) {
+        return image * made.rows + divide_up(first, made.row_height);
+      };
       const Bytes share{ahead.data, ahead.size * count / (job.rows.end - row)};
       if (kept < held.size()) {
-        maker_->run({{counted(held.begin + kept), counted(held.end)}, {0, made.parts}, share}, worker);
+        maker_->run({{counted(held.begin + kept), counted(held.end)}, {0, made.parts}, share},
+                    worker);
       }
       Pooling::run({{row, row + count}, {0, pooled_parts_}, {}}, worker);
       ahead = {ahead.data + share.size, ahead.size - share.size};

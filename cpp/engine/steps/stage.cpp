@@ -34,7 +34,8 @@ Stage::Stage(const Setting& setting)
 Action Stage::action_of(const Instruction& instruction, const Setting& setting) {
   Action action;
   action.operation = instruction.operation;
-  const bool is_kept = instruction.operation >= Operation::kKeep && instruction.operation < Operation::kAdd;
+  const bool is_kept =
+      instruction.operation >= Operation::kKeep && instruction.operation < Operation::kAdd;
   action.slot = is_kept ? instruction.target + 1 : 0;
   // Each is long enough to be pointed into, also if the instruction has no use for it.
   const auto constant = [&](Constant stored) {

@@ -44,6 +44,7 @@ class Stage {
     int64_t rows = 0;  // Of an image.
     int64_t parts = 1;
     int64_t row_height = 1;  // In rows of the source.
+    int64_t least_rows = 1;  // That a job is efficient with.
     int64_t scratch = 0;
     double cycles = 0;  // Roughly, for one image.
   };

@@ -50,7 +50,9 @@ struct Pixels {
   uint8_t* first;
   int64_t pitch;
 
-  [[nodiscard]] uint8_t* at(int64_t pixel, int64_t byte) const { return first + pixel * pitch + byte; }
+  [[nodiscard]] uint8_t* at(int64_t pixel, int64_t byte) const {
+    return first + pixel * pitch + byte;
+  }
 };
 
 template <class V = Reals>
@@ -84,45 +86,62 @@ struct Block {
 
   static void load(Values& x, const uint8_t* values, int64_t pitch, bool are_integers) {
     if (are_integers) {
-      change(x, [=](Reals /*x*/, int64_t p, int64_t v) { return to_reals(vector_of<Ints>(values + p * pitch, v)); });
+      change(x, [=](Reals /*x*/, int64_t p, int64_t v) {
+        return to_reals(vector_of<Ints>(values + p * pitch, v));
+      });
     } else {
-      change(x, [=](Reals /*x*/, int64_t p, int64_t v) { return vector_of(values + p * pitch, v); });
+      change(x,
+             [=](Reals /*x*/, int64_t p, int64_t v) { return vector_of(values + p * pitch, v); });
     }
   }
 
   static void run(Values& x, const Action& action, const Route& route, int64_t first) {
     const float* a = action.first + route.source_channel;
     const float* b = action.second + route.source_channel;
-    const Pixels kept{route.space->slots + action.slot * kSlotBytes, int64_t{Vectors} * kVectorBytes};
+    const Pixels kept{route.space->slots + action.slot * kSlotBytes,
+                      int64_t{Vectors} * kVectorBytes};
     switch (action.operation) {
       case Operation::kEncode:
         return encode(x, action, route, first);
       case Operation::kStore:
         return store(x, locate(route, first, action.place, Storage::kFloats), route.lanes);
       case Operation::kScale:
-        return change(x, [=](Reals y, int64_t /*p*/, int64_t v) { return fused(y, vector_of(a, v), vector_of(b, v)); });
+        return change(x, [=](Reals y, int64_t /*p*/, int64_t v) {
+          return fused(y, vector_of(a, v), vector_of(b, v));
+        });
       case Operation::kDivide:
         return change(x, [=](Reals y, int64_t /*p*/, int64_t v) { return y / vector_of(a, v); });
       case Operation::kClip:
-        return change(x, [=](Reals y, int64_t /*p*/, int64_t v) { return smaller(vector_of(b, v), larger(vector_of(a, v), y)); });
+        return change(x, [=](Reals y, int64_t /*p*/, int64_t v) {
+          return smaller(vector_of(b, v), larger(vector_of(a, v), y));
+        });
       case Operation::kLeak:
-        return change(x, [=](Reals y, int64_t /*p*/, int64_t v) { return y < 0 ? y * vector_of(a, v) : y; });
+        return change(
+            x, [=](Reals y, int64_t /*p*/, int64_t v) { return y < 0 ? y * vector_of(a, v) : y; });
       case Operation::kRound:
         return change(x, [](Reals y, int64_t /*p*/, int64_t /*v*/) { return round_small(y); });
       case Operation::kSign:
-        return change(x, [](Reals y, int64_t /*p*/, int64_t /*v*/) { return y >= 0 ? splat(1.0F) : splat(-1.0F); });
+        return change(x, [](Reals y, int64_t /*p*/, int64_t /*v*/) {
+          return y >= 0 ? splat(1.0F) : splat(-1.0F);
+        });
       case Operation::kAdd:
-        return combine(x, action, route, first, [=](Reals y, Reals other, int64_t v) { return fused(other, vector_of(a, v), y); });
+        return combine(x, action, route, first, [=](Reals y, Reals other, int64_t v) {
+          return fused(other, vector_of(a, v), y);
+        });
       case Operation::kMultiply:
-        return combine(x, action, route, first, [](Reals y, Reals other, int64_t /*v*/) { return y * other; });
+        return combine(x, action, route, first,
+                       [](Reals y, Reals other, int64_t /*v*/) { return y * other; });
       case Operation::kKeep:
         return store(x, kept, kWidth);
       case Operation::kRecall:
         return load(x, kept.first, kept.pitch, false);
       case Operation::kAddKept:
-        return change(x, [=](Reals y, int64_t p, int64_t v) { return fused(vector_of(kept.at(p, 0), v), vector_of(a, v), y); });
+        return change(x, [=](Reals y, int64_t p, int64_t v) {
+          return fused(vector_of(kept.at(p, 0), v), vector_of(a, v), y);
+        });
       case Operation::kMultiplyKept:
-        return change(x, [=](Reals y, int64_t p, int64_t v) { return y * vector_of(kept.at(p, 0), v); });
+        return change(
+            x, [=](Reals y, int64_t p, int64_t v) { return y * vector_of(kept.at(p, 0), v); });
       default:
         store(x, kept, kWidth);
         apply_function(action, reinterpret_cast<Reals*>(kept.first), Count * Vectors);
@@ -131,15 +150,19 @@ struct Block {
   }
 
   template <class Function>
-  static void combine(Values& x, const Action& action, const Route& route, int64_t first, Function function) {
+  static void combine(Values& x, const Action& action, const Route& route, int64_t first,
+                      Function function) {
     if (action.place.storage == Storage::kFloats) {
       const Pixels from = locate(route, first, action.place, Storage::kFloats);
-      change(x, [=](Reals y, int64_t p, int64_t v) { return function(y, vector_of(from.at(p, 0), v), v); });
+      change(x, [=](Reals y, int64_t p, int64_t v) {
+        return function(y, vector_of(from.at(p, 0), v), v);
+      });
     } else {
       const Pixels from = locate(route, first, action.place, Storage::kBytes);
       const int32_t* zero = action.zero + route.source_channel;
       change(x, [=](Reals y, int64_t p, int64_t v) {
-        return function(y, read_levels(Storage::kBytes, from.at(p, v * kWidth), zero + v * kWidth), v);
+        return function(y, read_levels(Storage::kBytes, from.at(p, v * kWidth), zero + v * kWidth),
+                        v);
       });
     }
   }
@@ -174,7 +197,8 @@ struct Block {
     if (action.place.storage == Storage::kBits) {
       const Pixels to = locate(route, first, action.place, Storage::kBits);
       change(x, [to, &coders](Reals y, int64_t p, int64_t v) {
-        write_bits(to.at(p, v * kWidth / 8), fused(y, coders[v].scale, coders[v].shift), coders[v].limit);
+        write_bits(to.at(p, v * kWidth / 8), fused(y, coders[v].scale, coders[v].shift),
+                   coders[v].limit);
         return y;
       });
       return;
@@ -182,22 +206,28 @@ struct Block {
     const Pixels to = locate(route, first, action.place, Storage::kBytes);
     const std::make_index_sequence<divide_up(int64_t{Count} * Vectors, 4)> groups;
     if (const int upper = action.upper_code; upper != 0) {
-      const auto code = [upper](Reals y, const Coder& by) { return (fused(y, by.scale, by.shift) >= by.limit) & upper; };
+      const auto code = [upper](Reals y, const Coder& by) {
+        return (fused(y, by.scale, by.shift) >= by.limit) & upper;
+      };
       write_bytes(x, to, route.lanes, coders, code, groups);
     } else {
-      const auto code = [](Reals y, const Coder& by) { return to_nearest(smaller(by.limit, fused(y, by.scale, by.shift))) + by.zero; };
+      const auto code = [](Reals y, const Coder& by) {
+        return to_nearest(smaller(by.limit, fused(y, by.scale, by.shift))) + by.zero;
+      };
       write_bytes(x, to, route.lanes, coders, code, groups);
     }
   }
 
   template <class Code, size_t... Group>
-  static void write_bytes(const Values& x, Pixels to, int lanes, const std::array<Coder, 4>& by, Code code,
-                          std::index_sequence<Group...> /*all*/) {
+  static void write_bytes(const Values& x, Pixels to, int lanes, const std::array<Coder, 4>& by,
+                          Code code, std::index_sequence<Group...> /*all*/) {
     const auto four = [&x, &by, code](size_t first) {
       const auto at = [&](size_t i) { return code(x[(first + i) % x.size()], by[i]); };
       return narrowed(at(0), at(1), at(2), at(3));
     };
-    (write_codes<Vectors, std::min(Count, 4 / Vectors)>(to.at(Group * 4 / Vectors, 0), to.pitch, four(4 * Group), lanes), ...);
+    (write_codes<Vectors, std::min(Count, 4 / Vectors)>(to.at(Group * 4 / Vectors, 0), to.pitch,
+                                                        four(4 * Group), lanes),
+     ...);
   }
 };
 
@@ -269,7 +299,9 @@ void finish(const Chain& chain, const Workspace& space, const Span& span, Range 
   }
   pitch *= sizeof(float);
   if (tall * wide == 1) {
-    Route route{&space, {span.image, span.row, span.column, span.count}, 1, channels.begin, channels.begin, 0};
+    Route route{
+        &space, {span.image, span.row, span.column, span.count}, 1, channels.begin, channels.begin,
+        0};
     run_channels(chain, route, channels.size(), bytes, pitch);
     return;
   }
@@ -282,7 +314,8 @@ void finish(const Chain& chain, const Workspace& space, const Span& span, Range 
     const int64_t count = std::min(span.count, divide_up(chain.extent[1] - column, wide));
     if (row < chain.extent[0]) {
       Route route{&space, {span.image, row, column, count}, wide, first, first % chain.channels, 0};
-      run_channels(chain, route, end - first, bytes + (first - channels.begin) * sizeof(float), pitch);
+      run_channels(chain, route, end - first, bytes + (first - channels.begin) * sizeof(float),
+                   pitch);
     }
     first = end;
   }

@@ -6,10 +6,10 @@
 namespace mxops::engine {
 
 struct Abilities {
-  int lanes;           // Of 32 bits.
-  bool has_pairs;      // Multiplies bytes, and adds neighbours in 16 bits that may saturate.
-  bool has_dot;        // Adds four products of bytes exactly.
-  bool counts_bits;    // In one instruction.
+  int lanes;         // Of 32 bits.
+  bool has_pairs;    // Multiplies bytes, and adds neighbours in 16 bits that may saturate.
+  bool has_dot;      // Adds four products of bytes exactly.
+  bool counts_bits;  // In one instruction.
 };
 
 Abilities abilities();
@@ -88,7 +88,8 @@ struct Span {
   int64_t count;
 };
 
-// Takes some channels of a span through the chain. Each pixel's values begin `pitch` after the last's.
+// Takes some channels of a span through the chain. Each pixel's values begin `pitch` after the
+// last's.
 void finish(const Chain& chain, const Workspace& space, const Span& span, Range channels,
             const void* values, int64_t pitch);
 
@@ -98,9 +99,11 @@ struct Patch {
   const Place* place;
   const int32_t* zero;  // For bytes.
   Axes<int64_t> extent;
+  int64_t count = 1;   // Of such patches,
+  int64_t stride = 0;  // so many pixels apart.
 };
 
-// Both give levels, in whole vectors.
+// Both give levels, patch after patch, and write on to the end of a vector.
 void largest_in(const Patch& patch, int64_t channels, float* results);
 void sum_over(const Patch& patch, int64_t channels, float divisor, float* results);
 

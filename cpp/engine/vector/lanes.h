@@ -79,7 +79,7 @@ inline Ints to_nearest(Reals x) {
 
 // a * b + c, in one rounding.
 inline Reals fused(Reals a, Reals b, Reals c) {
-#if defined(__FMA__)
+#ifdef __FMA__
   return multiply_add(a, b, c);
 #else
   // In doubles, with the sum rounded to odd, so that the second rounding does no harm.
@@ -171,13 +171,15 @@ inline void write_reals(uint8_t* to, Reals values, int lanes) {
 #endif
 }
 
-// A bit for each lane in which `x` reaches the threshold. Four lanes would not fill a byte.
-inline void write_bits([[maybe_unused]] uint8_t* to, [[maybe_unused]] Reals x,
-                       [[maybe_unused]] Reals threshold) {
+// A bit for each lane in which `x` reaches the threshold.
+inline void write_bits(uint8_t* to, Reals x, Reals threshold) {
 #ifdef __AVX512F__
   write(to, _mm512_cmp_ps_mask(x, threshold, _CMP_GE_OQ));
 #elif defined(__AVX2__)
   *to = _mm256_movemask_ps(_mm256_cmp_ps(x, threshold, _CMP_GE_OQ));
+#else
+  *to = (x >= threshold)[0];
+  __builtin_trap();  // Four lanes would not fill a byte, so no tensor holds bits.
 #endif
 }
 

@@ -51,7 +51,7 @@ Words pinned(Words sum) {
 
 struct Widened {
   static constexpr int kVectors = kRegisters / 8;
-  static constexpr int kPixels = 4;
+  [[maybe_unused]] static constexpr int kPixels = 4;
 
   static Words operand(const uint8_t* word, int64_t /*vector*/) {
     return splat(read<uint32_t>(word));
@@ -109,11 +109,6 @@ struct FloatLanes : Float {
   }
 };
 
-struct Signs {
-  static constexpr int kVectors = 2;
-  static constexpr int kPixels = kRegisters == 32 ? 4 : 2;
-};
-
 // Some vectors of a panel.
 struct Strip {
   Strip(const Panel& panel, int64_t first)
@@ -159,7 +154,8 @@ void multiply_tile(const Strip& strip, const uint8_t* const* all_corners, uint8_
     fetch(ahead);
     repeat<Pixels>([&](int64_t p) {
       repeat<Vectors>([&](int64_t v) {
-        sums[p][v] = Rule::add(sums[p][v], Rule::operand(corners[p] + *offset, strip.vector + v), row[v]);
+        sums[p][v] =
+            Rule::add(sums[p][v], Rule::operand(corners[p] + *offset, strip.vector + v), row[v]);
       });
     });
     weights += strip.pitch;
@@ -170,6 +166,11 @@ void multiply_tile(const Strip& strip, const uint8_t* const* all_corners, uint8_
 }
 
 #ifdef __AVX2__
+struct Signs {
+  static constexpr int kVectors = 2;
+  static constexpr int kPixels = kRegisters == 32 ? 4 : 2;
+};
+
 Words count_bits(Words bits) {
 #ifdef __AVX512VPOPCNTDQ__
   return bit_cast<Words>(_mm512_popcnt_epi32(bit_cast<Register>(bits)));
@@ -189,7 +190,8 @@ Words count_bits(Words bits) {
 Words carry_of(Words& ones, Words first, Words first_weights, Words second, Words second_weights) {
 #ifdef __AVX512F__
   const auto all = [](Words x) { return bit_cast<Register>(x); };
-  const Register between = _mm512_ternarylogic_epi32(all(first), all(ones), all(first_weights), 0x96);
+  const Register between =
+      _mm512_ternarylogic_epi32(all(first), all(ones), all(first_weights), 0x96);
   const Register after = _mm512_ternarylogic_epi32(all(second), between, all(second_weights), 0x96);
   const Register carry = _mm512_ternarylogic_epi32(all(ones), between, after, 0x74);
   ones = bit_cast<Words>(after);
@@ -249,19 +251,23 @@ void multiply_tile(const Strip& strip, const uint8_t* const* all_corners, uint8_
 
 // What is left over goes to a lower tile.
 template <class Rule, int Vectors, int Pixels>
-[[gnu::flatten, gnu::noinline]] void multiply_pixels(const Panel& panel, int64_t vector, const uint8_t* const* corners,
-                     int64_t count, uint8_t* sums, Ahead& shared) {
+[[gnu::flatten, gnu::noinline]] void multiply_pixels(const Panel& panel, int64_t vector,
+                                                     const uint8_t* const* corners, int64_t count,
+                                                     uint8_t* sums, Ahead& shared) {
   const Strip strip(panel, vector);
   Ahead ahead{shared.address, shared.step};
-  // Of 49 pixels, a last one would have all the weights to itself.
-  const int64_t spared = Pixels == 6 && Vectors == 4 && count >= 25 ? -count % 6 + 6 : 6;
-  for (; count >= Pixels + spared % 6 * 5; count -= Pixels, corners += Pixels, sums += Pixels * kSumsBytes) {
+  // Some tiles are a pixel lower, or else the last of 49 would have all the weights to itself.
+  constexpr bool kIsFull = Pixels == 6 && Vectors == 4;
+  const int64_t spared = kIsFull && count >= 25 ? (6 - count % 6) % 6 * 5 : 0;
+  for (; count >= Pixels + spared;
+       count -= Pixels, corners += Pixels, sums += Pixels * kSumsBytes) {
     multiply_tile<Pixels, Vectors>(strip, corners, sums + vector * kVectorBytes, ahead, Rule{});
   }
   shared.address = ahead.address;
   if constexpr (Pixels > 1) {
-    constexpr int kLower = Pixels == 6 && Vectors == 4 ? 5 : (Pixels > 4 ? 4 : Pixels / 2);
-    if (count > 0) multiply_pixels<Rule, Vectors, kLower>(panel, vector, corners, count, sums, shared);
+    constexpr int kLower = kIsFull ? 5 : std::max(Pixels / 2, Pixels > 4 ? 4 : 1);
+    if (count > 0)
+      multiply_pixels<Rule, Vectors, kLower>(panel, vector, corners, count, sums, shared);
   }
 }
 
@@ -273,7 +279,8 @@ void multiply_vectors(const Panel& panel, const uint8_t* const* corners, int64_t
   for (; vector + Vectors <= panel.vectors; vector += Vectors) {
     multiply_pixels<Rule, Vectors, kPixels>(panel, vector, corners, count, sums, ahead);
   }
-  if constexpr (Vectors > 1) multiply_vectors<Rule, Vectors / 2>(panel, corners, count, sums, ahead, vector);
+  if constexpr (Vectors > 1)
+    multiply_vectors<Rule, Vectors / 2>(panel, corners, count, sums, ahead, vector);
 }
 
 // Puts the sums of `Lanes` in the order of their channels.
@@ -292,25 +299,26 @@ Abilities abilities() { return {kWidth, kHasPairs, kHasDot, kCountsBits}; }
 
 void multiply(const Panel& panel, const uint8_t* const* corners, int64_t count, uint8_t* sums,
               Ahead& ahead) {
-  switch (panel.product) {
-    case Product::kLanes:
-      for (int64_t vector = 0; vector < kPanelVectors; vector += Lanes::kVectors) {
-        multiply_pixels<Lanes, Lanes::kVectors, Lanes::kPixels>(panel, vector, corners, count, sums, ahead);
-      }
-      return sort_lanes(sums, count);
-    case Product::kFloat:
-      return multiply_vectors<Float>(panel, corners, count, sums, ahead);
-    case Product::kFloatLanes:
-      return multiply_vectors<FloatLanes>(panel, corners, count, sums, ahead);
+  const Product product = panel.product;
+  if (product == Product::kQuads) {
+    multiply_vectors<std::conditional_t<kHasPairs, Quads, Widened>>(panel, corners, count, sums,
+                                                                    ahead);
+  } else if (product == Product::kLanes) {
+    for (int64_t vector = 0; vector < kPanelVectors; vector += Lanes::kVectors) {
+      multiply_pixels<Lanes, Lanes::kVectors, Lanes::kPixels>(panel, vector, corners, count, sums,
+                                                              ahead);
+    }
+    sort_lanes(sums, count);
+  } else if (product == Product::kFloat) {
+    multiply_vectors<Float>(panel, corners, count, sums, ahead);
+  } else if (product == Product::kFloatLanes) {
+    multiply_vectors<FloatLanes>(panel, corners, count, sums, ahead);
 #ifdef __AVX2__
-    case Product::kBits:
-      return multiply_vectors<Signs>(panel, corners, count, sums, ahead);
-    case Product::kQuads:
-      return multiply_vectors<Quads>(panel, corners, count, sums, ahead);
+  } else if (product == Product::kBits) {
+    multiply_vectors<Signs>(panel, corners, count, sums, ahead);
 #endif
-    default:
-      using Exact = std::conditional_t<kHasDot, Quads, Widened>;
-      return multiply_vectors<Exact>(panel, corners, count, sums, ahead);
+  } else if constexpr (!kHasDot) {
+    multiply_vectors<Widened>(panel, corners, count, sums, ahead);
   }
 }
 

@@ -75,6 +75,7 @@ void claim_tiles() {
 
 void release_tiles() { _tile_release(); }
 
+// NOLINTBEGIN(misc-const-correctness): it cannot see through the table
 void multiply_tiles(const Panel& panel, const uint8_t* const* corners, int64_t count,
                     int64_t stride, uint8_t* sums, Ahead& ahead) {
   constexpr std::array kSquares{multiply_square<false, false>, multiply_square<false, true>,
@@ -86,6 +87,7 @@ void multiply_tiles(const Panel& panel, const uint8_t* const* corners, int64_t c
   }
   fence();
 }
+// NOLINTEND(misc-const-correctness)
 #else
 bool has_tiles() { return false; }
 void claim_tiles() {}

@@ -4,47 +4,62 @@
 namespace mxops::engine {
 namespace {
 
-// By rows, which keeps the error of a long sum small.
-template <Storage Stored, int Vectors, class Join>
-[[gnu::flatten]] void fold_vectors(const Patch& patch, int64_t channel, Reals start, const Join& join,
-                                   float divisor, float* results) {
+struct Largest {
+  static constexpr float kStart = -std::numeric_limits<float>::infinity();
+  static constexpr bool kIsSum = false;
+  static Reals join(Reals most, Reals x) { return larger(x, most); }
+};
+
+struct Sum {
+  static constexpr float kStart = -0.0F;
+  static constexpr bool kIsSum = true;
+  static Reals join(Reals sum, Reals x) { return sum + x; }
+};
+
+// A sum goes by rows, which keeps the error of a long one small.
+template <class Rule, Storage Stored, int Vectors>
+void fold_vectors(const Patch& patch, const uint8_t* corner, int64_t channel, float divisor,
+                  float* results) {
   std::array<Reals, Vectors> all;
-  all.fill(start);
-  for (int64_t row = 0; row < patch.extent[0]; ++row) {
-    std::array<Reals, Vectors> part;
-    part.fill(start);
-    const uint8_t* pixel = patch.corner + row * patch.place->row;
-    for (int64_t column = 0; column < patch.extent[1]; ++column, pixel += patch.place->pixel) {
+  std::array<Reals, Vectors> part;
+  repeat<Vectors>([&](int64_t v) { all[v] = part[v] = splat(Rule::kStart); });
+  const int64_t pitch = patch.place->pixel;
+  corner += bytes_of(Stored, channel);
+  for (int64_t row = 0; row < patch.extent[0]; ++row, corner += patch.place->row) {
+    for (const uint8_t* pixel = corner; pixel < corner + patch.extent[1] * pitch; pixel += pitch) {
       repeat<Vectors>([&](int64_t v) {
-        const int64_t first = channel + v * kWidth;
-        part[v] = join(part[v], read_levels(Stored, pixel + bytes_of(Stored, first), patch.zero + first));
+        const int32_t* zero = patch.zero + channel + v * kWidth;
+        part[v] =
+            Rule::join(part[v], read_levels(Stored, pixel + bytes_of(Stored, v * kWidth), zero));
       });
     }
-    repeat<Vectors>([&](int64_t v) { all[v] = join(all[v], part[v]); });
+    if (Rule::kIsSum)
+      repeat<Vectors>([&](int64_t v) { all[v] += std::exchange(part[v], splat(Rule::kStart)); });
   }
-  if (divisor != 1) repeat<Vectors>([&](int64_t v) { all[v] /= divisor; });
-  repeat<Vectors>([&](int64_t v) { write(results + channel + v * kWidth, all[v]); });
+  if (Rule::kIsSum && divisor != 1) repeat<Vectors>([&](int64_t v) { all[v] /= divisor; });
+  repeat<Vectors>(
+      [&](int64_t v) { write(results + channel + v * kWidth, Rule::kIsSum ? all[v] : part[v]); });
 }
 
-template <Storage Stored, class Join>
-void fold(const Patch& patch, int64_t channels, Reals start, const Join& join, float divisor,
-          float* results) {
-  int64_t channel = 0;
-  for (; channel + kPanelVectors * kWidth <= channels; channel += kPanelVectors * kWidth) {
-    fold_vectors<Stored, kPanelVectors>(patch, channel, start, join, divisor, results);
-  }
-  for (; channel < channels; channel += kWidth) {
-    fold_vectors<Stored, 1>(patch, channel, start, join, divisor, results);
+template <class Rule, Storage Stored>
+[[gnu::flatten]] void fold(const Patch& patch, int64_t channels, float divisor, float* results) {
+  for (int64_t i = 0; i < patch.count; ++i, results += channels) {
+    const uint8_t* corner = patch.corner + i * patch.stride * patch.place->pixel;
+    int64_t channel = 0;
+    for (; channel + kPanelVectors * kWidth <= channels; channel += kPanelVectors * kWidth) {
+      fold_vectors<Rule, Stored, kPanelVectors>(patch, corner, channel, divisor, results);
+    }
+    for (; channel < channels; channel += kWidth) {
+      fold_vectors<Rule, Stored, 1>(patch, corner, channel, divisor, results);
+    }
   }
 }
 
-template <class... Argument>
-void fold_any(const Patch& patch, const Argument&... arguments) {
-  if (patch.place->storage == Storage::kFloats) {
-    fold<Storage::kFloats>(patch, arguments...);
-  } else {
-    fold<Storage::kBytes>(patch, arguments...);
-  }
+template <class Rule>
+void fold_any(const Patch& patch, int64_t channels, float divisor, float* results) {
+  const bool are_floats = patch.place->storage == Storage::kFloats;
+  (are_floats ? fold<Rule, Storage::kFloats> : fold<Rule, Storage::kBytes>)(patch, channels,
+                                                                            divisor, results);
 }
 
 using Octets = Vec<uint8_t>;
@@ -76,7 +91,9 @@ template <int Row>
   for (int64_t tile = 0; tile < count * kSumsBytes; tile += kSumsBytes) {
     repeat<kPanelVectors>([&](int64_t v) {
       if (v >= vectors) return;
-      const auto at = [&](int64_t x) { return read<Words>(positions + x * pitch + tile + v * kVectorBytes); };
+      const auto at = [&](int64_t x) {
+        return read<Words>(positions + x * pitch + tile + v * kVectorBytes);
+      };
       const Words left = at(0) + at(1) + at(2);
       const Words right = at(1) - at(2) - at(3);
       const int64_t place = 2 * tile + v * kVectorBytes;
@@ -89,12 +106,11 @@ template <int Row>
 }  // namespace
 
 void largest_in(const Patch& patch, int64_t channels, float* results) {
-  const auto join = [](Reals most, Reals x) { return larger(x, most); };
-  fold_any(patch, channels, splat(-std::numeric_limits<float>::infinity()), join, 1.0F, results);
+  fold_any<Largest>(patch, channels, 1, results);
 }
 
 void sum_over(const Patch& patch, int64_t channels, float divisor, float* results) {
-  fold_any(patch, channels, splat(-0.0F), [](Reals sum, Reals x) { return sum + x; }, divisor, results);
+  fold_any<Sum>(patch, channels, divisor, results);
 }
 
 bool has_nan(const float* values, int64_t count) {
@@ -112,7 +128,9 @@ bool has_nan(const float* values, int64_t count) {
   for (int64_t channel = 0; channel < channels; channel += kVectorBytes) {
     std::array<std::array<Octets, 4>, 4> rows;
     repeat<4>([&](int64_t y) {
-      const auto at = [&](int64_t x) { return read<Octets>(corner + y * row + x * pixel + channel); };
+      const auto at = [&](int64_t x) {
+        return read<Octets>(corner + y * row + x * pixel + channel);
+      };
       rows[y] = spread_line(at(0), at(1), at(2), at(3));
     });
     repeat<4>([&](int64_t x) {
@@ -128,8 +146,10 @@ bool has_nan(const float* values, int64_t count) {
 
 void join_positions(int row, const uint8_t* positions, int64_t pitch, int64_t count, int vectors,
                     uint8_t* upper, uint8_t* lower) {
-  constexpr std::array kRows{join_row<0>, join_row<1>, join_row<2>, join_row<3>};
-  kRows[row](positions, pitch, count, vectors, upper, lower);
+  if (row == 0) join_row<0>(positions, pitch, count, vectors, upper, lower);
+  if (row == 1) join_row<1>(positions, pitch, count, vectors, upper, lower);
+  if (row == 2) join_row<2>(positions, pitch, count, vectors, upper, lower);
+  if (row == 3) join_row<3>(positions, pitch, count, vectors, upper, lower);
 }
 
 }  // namespace mxops::engine

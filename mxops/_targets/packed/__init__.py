@@ -57,7 +57,8 @@ def pack(graph: Graph) -> list[str]:
     parts, reasons = partition(graph)
     labels = {node: node.label for node in reasons if not _needs_no_word(node)}
     tables = list(find_tables(graph, list(reasons)))
-    if programs := [*parts, *tables]:
+    programs: list[Part | Table] = [*parts, *tables]
+    if programs:
         _write(graph, programs)
     guard_fusions(graph)
     return [f"Outside the engine: {n.name} ({label}): {reasons[n]}" for n, label in labels.items()]
@@ -82,4 +83,6 @@ def _write(graph: Graph, programs: Collection[Part | Table]) -> None:
             ranks=tuple(len(value.shape) for value in (*inputs, each.root.output)),
             size=numbers.shape[0],
         )
-        each.root.become(CUSTOM, *inputs, numbers, op_type=operator.op_type, **operator.attributes())
+        each.root.become(
+            CUSTOM, *inputs, numbers, op_type=operator.op_type, **operator.attributes()
+        )

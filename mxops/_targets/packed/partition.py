@@ -46,7 +46,9 @@ def partition(graph: Graph) -> tuple[list[Part], dict[Node, str]]:
     parts = _gather(rules)
     while crowded := [part.root for part in parts if len(part.inputs) > MOST_PROGRAM_INPUTS]:
         reasons |= dict.fromkeys(crowded, f"a program has at most {MOST_PROGRAM_INPUTS} inputs")
-        parts = _gather(rules := {node: rule for node, rule in rules.items() if node not in crowded})
+        parts = _gather(
+            rules := {node: rule for node, rule in rules.items() if node not in crowded}
+        )
     wanted = [part for part in parts if any(rule.is_low_bit for rule in part.rules.values())]
     for part in set(parts).difference(wanted):
         reasons |= dict.fromkeys(part.rules, "it is in no run with a low-bit layer")
@@ -58,7 +60,7 @@ def _gather(rules: dict[Node, Rule]) -> list[Part]:
     for node, rule in reversed(rules.items()):
         value = node.output
         readers = (r if r in rules and value in rules[r].operands else None for r in value.readers)
-        part, *others = {reader and owners[reader] for reader in readers}
+        part, *others = {owners[reader] if reader else None for reader in readers}
         if part is None or others or not part.axes & rule.axes:
             part = Part(node, rule.axes)
         part.axes &= rule.axes

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 
 from mxops._core import UNKNOWN
 from mxops._graph import CUSTOM, Graph, Node, Value
@@ -51,14 +52,23 @@ def _slice_each(graph: Graph, node: Node) -> None:
 def _find_pixel_shuffle(graph: Graph, node: Node) -> None:
     """Among reshapings and transpositions, by what they do to numbered elements."""
     data = node.inputs[0]
-    while len(data.shape) > 4 and data.sole_reader and data.producer.op in RESHAPES | TRANSPOSITIONS:
+    while (
+        len(data.shape) > 4 and data.sole_reader and data.producer.op in RESHAPES | TRANSPOSITIONS
+    ):
         data = data.producer.inputs[0]
     if data is node.inputs[0] or len(data.shape) != 4 or data.shape[1] == UNKNOWN:
         return
     (_, channels, *before), (*_, rows, columns) = data.shapes[0], node.output.shapes[0]
-    factors, shape = (rows // before[0], columns // before[1]), (ODD_SIZE[0], channels, *ODD_SIZE[1:])
+    factors, shape = (
+        (rows // before[0], columns // before[1]),
+        (ODD_SIZE[0], channels, *ODD_SIZE[1:]),
+    )
     chain = graph.copy([node.output], {data: "numbered"})
-    if not min(factors) or channels % math.prod(factors) or not Probe(chain).fitting([{"numbered": shape}]):
+    if (
+        not min(factors)
+        or channels % math.prod(factors)
+        or not Probe(chain).fitting([{"numbered": shape}])
+    ):
         return
     numbered = np.arange(math.prod(shape), dtype=np.float32).reshape(shape)
     (found,) = evaluate(chain, {"numbered": numbered})
@@ -70,5 +80,5 @@ def _find_pixel_shuffle(graph: Graph, node: Node) -> None:
             return
 
 
-def _shuffle(node: Node, data: Value, settings: dict[str, object]) -> None:
+def _shuffle(node: Node, data: Value, settings: Mapping[str, object]) -> None:
     node.become(CUSTOM, data, **settings)

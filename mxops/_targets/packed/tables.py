@@ -35,7 +35,9 @@ class Table:
         numbers, found, name = Buffer(1), Buffer(length), self.root.name
         streams = [
             Stream(name, ["input", 0, 1, "pixels"], 1),
-            Stream(f"{name} (W{grid.bits})", ["rows", numbers, length, rows, weights, of_rows], length),
+            Stream(
+                f"{name} (W{grid.bits})", ["rows", numbers, length, rows, weights, of_rows], length
+            ),
             Stream(name, ["output", found, "pixels"], length),
         ]
         Term(streams[0], streams[0].instructions[0]).write(numbers, 0)
@@ -59,7 +61,10 @@ def find_tables(graph: Graph, outside: list[Node]) -> Iterator[Table]:
             numbers = graph.add("Cast", f"{node.name}_numbers", data, dtype="float32")
             shapes = data.shapes
         else:
-            numbers, shapes = graph.add("_arange", f"{name}_numbers", start=0, stop=rows), ((rows,),)
+            numbers, shapes = (
+                graph.add("_arange", f"{name}_numbers", start=0, stop=rows),
+                ((rows,),),
+            )
         column = graph.add("expand_dims", f"{name}_column", numbers, axis=-1)
         column.shapes = tuple((*shape, 1) for shape in shapes)
         found = graph.add("_copy", f"{name}_rows", column)

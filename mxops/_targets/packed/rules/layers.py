@@ -23,7 +23,9 @@ import numpy as np
 def stored_codes(codes: Array, grid: Grid) -> tuple[StoredWeights, Array]:
     """With what a level is worth. Levels are whole, so they are odd if 0 is none."""
     spacing = 1 if grid.holds_zero else 2
-    return StoredWeights(codes, grid.bits, -int(grid.zero * spacing), spacing), grid.spacing / spacing
+    return StoredWeights(
+        codes, grid.bits, -int(grid.zero * spacing), spacing
+    ), grid.spacing / spacing
 
 
 def _by_filter(array: Array, linear: Linear, groups: int) -> Array:
@@ -44,7 +46,7 @@ def _weights(linear: Linear, groups: int) -> tuple[StoredWeights, Array]:
 
 
 def _unit_of_filters(linear: Linear, unit: Array, groups: int) -> Array:
-    axis = linear.weight.grid and linear.weight.grid.axis
+    axis = linear.weight.grid.axis if linear.weight.grid else None
     if axis is None:
         return unit
     if axis < 2:
@@ -90,11 +92,15 @@ def _build(builder: ProgramBuilder, node: Node, linear: Linear) -> Flow:
     buffer = buffer or builder.floats(data)
 
     after = np.subtract(before, settings["adj"]).tolist() if linear.is_transposed else before
-    slides = windows(*(settings.get(key, ()) for key in ("kernel", "stride", "dilate")), before, after)
+    slides = windows(
+        *(settings.get(key, ()) for key in ("kernel", "stride", "dilate")), before, after
+    )
     kind = "transpose" if linear.is_transposed else "convolve"
     activations = "" if not levels else f"A{1 if levels.are_signs else levels.top.bit_length()}"
     widths = "float" if weights.bits == FLOAT_BITS else f"W{weights.bits}{activations}{obstacle}"
-    term = builder.begin(f"{name} ({widths})", filters, kind, buffer, filters, groups, *slides, weights)
+    term = builder.begin(
+        f"{name} ({widths})", filters, kind, buffer, filters, groups, *slides, weights
+    )
     if linear.is_transposed:
         term.stream.destinations = np.tile(np.arange(filters), np.prod(settings["stride"]))
     data_unit = np.repeat(buffer.unit, filters // groups) if buffer.unit.ndim else buffer.unit

@@ -70,7 +70,9 @@ def _flattening(node: Node) -> Rule | None:
         if len(data.shape) == 2:
             return builder.flows[data]
         buffer = builder.stored(data)
-        unit = np.repeat(buffer.unit, shape[1] // buffer.channels) if buffer.unit.ndim else buffer.unit
+        unit = (
+            np.repeat(buffer.unit, shape[1] // buffer.channels) if buffer.unit.ndim else buffer.unit
+        )
         return [builder.begin(node.name, shape[1], "flatten", buffer, shape[1]).scaled(unit)]
 
     return Rule([data], build)
@@ -98,7 +100,11 @@ def _pooling(node: Node) -> Rule | None:
         return None
     sizes = zip(pool.kernel, pool.stride, pool.pad)
     stays_inside = kind or all(p + (s if pool.rounds_up else 1) <= k for k, s, p in sizes)
-    if not stays_inside or (pool.kind, pool.rounds_up) not in (("max", True), ("max", False), ("avg", False)):
+    if not stays_inside or (pool.kind, pool.rounds_up) not in (
+        ("max", True),
+        ("max", False),
+        ("avg", False),
+    ):
         raise OutsideError("the engine has no such pooling")
     slides = windows(pool.kernel, pool.stride, (1, 1), pool.pad, pool.pad)
 
@@ -127,7 +133,10 @@ def _without_rising(term: Term) -> tuple[Term, Callable[[Term], Term]]:
     keeps_order = last.name == "clip" or (last.name == "leak" and (last.constants[0] >= 0).all())
     if keeps_order and last.argument and (signs > 0).all():
         inner, rest = _without_rising(last.argument)
-        return inner, lambda x: rest(x).apply(last.name, *last.constants).then(term.gain, term.shift)
+        return (
+            inner,
+            lambda x: rest(x).apply(last.name, *last.constants).then(term.gain, term.shift),
+        )
     return Term(term.stream, last, signs), lambda x: x.then(term.gain * signs, term.shift)
 
 
@@ -142,7 +151,11 @@ def _enlarging(node: Node) -> Rule | None:
         order = getattr(operator, "order", None)
     elif node.op == "depth_to_space":
         factors, order = (node.settings["block_size"],) * 2, "DCR"
-    elif node.op == "UpSampling" and node.settings["sample_type"] == "nearest" and not node.inputs[1:]:
+    elif (
+        node.op == "UpSampling"
+        and node.settings["sample_type"] == "nearest"
+        and not node.inputs[1:]
+    ):
         factors = (node.settings["scale"],) * 2
     else:
         return None

@@ -68,7 +68,9 @@ def _quantizer(node: Node) -> Rule | None:
     if not quantizer or not grid or isinstance(quantizer.operator, QuantizeWeightProp):
         return None
     if not levels_of(node.output, FIRST):
-        raise OutsideError("its steps are not positive, or lie along another axis than the channels")
+        raise OutsideError(
+            "its steps are not positive, or lie along another axis than the channels"
+        )
 
     def rounded(term: Term, step: Array, zero: Array) -> Term:
         if not grid.holds_zero:
@@ -89,7 +91,9 @@ def _function_of_codes(node: Node) -> Rule | None:
     alone = Graph.of(mx.sym.var("levels"))
     alone.set_outputs([alone.add(node.op, "table", *alone.outputs, **node.attributes)])
     (table,) = evaluate(alone, {"levels": grid.decode(np.arange(grid.top + 1)).astype(np.float32)})
-    return _each(data, lambda term: term.scaled(1 / grid.spacing, grid.zero).apply("look_up", table))
+    return _each(
+        data, lambda term: term.scaled(1 / grid.spacing, grid.zero).apply("look_up", table)
+    )
 
 
 def _arithmetic(node: Node) -> Rule | None:
