@@ -75,6 +75,20 @@ class Layer : public Stage {
                      column * windows_[1].stride - windows_[1].before);
   }
 
+  // A job for some of the filters reads a small input, of which other threads have written much.
+  // Asked for at once, its lines arrive side by side.
+  void fetch_input(const Job& job, const Worker& worker) const {
+    if (job.parts.size() == size_.parts) return;
+    const auto start = [&](int64_t row) {
+      return corner(worker, row / size_.rows, row % size_.rows * size_.row_height, 0);
+    };
+    const uint8_t* first = start(job.rows.begin);
+    const int64_t bytes =
+        start(job.rows.end - 1) - first + (windows_[0].reach() + size_.row_height - 1) * input_.row;
+    for (int64_t i = 0; i < std::min(bytes, int64_t{1} << 17); i += kLineBytes)
+      __builtin_prefetch(first + i, 0, 2);
+  }
+
   // So that it is all fetched just as the job ends, if `most` bytes at each word allow that.
   [[nodiscard]] Ahead pace(const Job& job, int64_t rounds, int64_t most) const {
     const int64_t words = packing_->panels[job.parts.end * per_part_ - 1].words.end -
@@ -130,6 +144,7 @@ class Direct final : public Layer {
   }
 
   void run(const Job& job, Worker& worker) const override {
+    fetch_input(job, worker);
     Ahead ahead = pace(job, divide_up(job.rows.size() * extent_[1], kPixelsPerFetch), kLineBytes);
     const int64_t stride = windows_[1].stride * input_.pixel;
     const auto locate = [&](const Span& span, int64_t count, const uint8_t** corners) {
@@ -243,6 +258,7 @@ class Winograd final : public Layer {
 
   void run(const Job& job, Worker& worker) const override {
     const int64_t columns = divide_up(extent_[1], 2);
+    fetch_input(job, worker);
     Ahead ahead = pace(job, divide_up(job.rows.size() * columns, kPixelsPerFetch), kLineBytes);
     uint8_t* sums = worker.scratch;
     const std::array rows{sums + kSumsBytes, sums + kSumsBytes + kRowBytes};
