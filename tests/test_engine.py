@@ -19,7 +19,7 @@ from processes import run_code
 SHAPE = (2, 64, 12, 10)
 
 
-def layers(seed=0, bits=(4, 6), count=2, size=1.0):
+def layers(seed=0, bits=(4, 6), count=2, size=1.0, adds=False):
     """With steps that are powers of two, so that the simulated net is exact."""
     random, x, step = np.random.default_rng(seed), S.var("data"), S.var("step", shape=(1,))
     params = {"step": mx.nd.array([size / 4])}
@@ -27,7 +27,8 @@ def layers(seed=0, bits=(4, 6), count=2, size=1.0):
         params[name] = mx.nd.array(random.uniform(-1, 1, (64, 64, 3, 3)) * 2 ** (bits[0] - 3))
         weight = mxops.fake_quantize(S.var(name, shape=(64, 64, 3, 3)), step, bits[0], True)
         data = mxops.fake_quantize(x, step, bits[1], True)
-        x = S.Convolution(data, weight, kernel=(3, 3), pad=(1, 1), num_filter=64, no_bias=True) / 16
+        y = S.Convolution(data, weight, kernel=(3, 3), pad=(1, 1), num_filter=64, no_bias=True) / 16
+        x = x + y if adds else y
     return x, params
 
 
@@ -79,6 +80,11 @@ def test_the_largest_levels_neither_saturate_nor_overflow(bits, sign):
     params["weight0"][:] = sign * 1e3
     x = np.concatenate([np.full((1, *SHAPE[1:]), 1e3, "float32"), 1e3 * images(1)])
     by_every_method(program_of(*pack(graph, params)), x, *run(graph, params, x))
+
+
+def test_a_running_sum_takes_each_term_once():
+    net, x = layers(count=3, adds=True), np.round(images() * 16) / 16
+    by_every_method(program_of(*pack(*net)), x, *run(*net, x))
 
 
 def test_float_layers_and_functions_round_alike_everywhere():

@@ -1,7 +1,9 @@
 #include "engine/arena.h"
 
 #include <cstring>
+#include <functional>
 #include <map>
+#include <numeric>
 
 #include "engine/filters.h"
 
@@ -90,10 +92,41 @@ void set_levels(const Tensor& tensor, const Numbers& numbers, Layout& layout) {
   }
 }
 
+// A layer that adds a tensor for the last time writes its floats over that, into lines that it has
+// just read. Gives, for each tensor, the one whose memory it has.
+std::vector<size_t> share_sums(const Program& program, std::vector<Layout>& layouts) {
+  std::vector<size_t> homes(layouts.size());
+  std::iota(homes.begin(), homes.end(), 0);
+  for (size_t i = 0; i < program.steps.size(); ++i) {
+    const Step& step = program.steps[i];
+    const auto is_plain = [&](const Instruction& each) {
+      const Layout& layout = layouts[each.target];
+      return layout.place.storage == Storage::kFloats && !layout.place.is_band &&
+             layout.border.empty() && each.target != step.tensor &&
+             program.tensors[each.target].channels == step.channels;
+    };
+    const auto read =
+        std::find_if(step.chain.rbegin(), step.chain.rend(), std::mem_fn(&Instruction::reads));
+    if (!step.is_layer() || read == step.chain.rend() || !is_plain(*read)) continue;
+    const auto write = std::find_if(read.base(), step.chain.end(), [&](const Instruction& each) {
+      return each.writes() && is_plain(each) &&
+             layouts[each.target].extent == layouts[read->target].extent;
+    });
+    if (write == step.chain.end() || layouts[read->target].life.end != static_cast<int64_t>(i) + 1)
+      continue;
+    homes[write->target] = homes[read->target];
+    layouts[homes[read->target]].life.end = layouts[write->target].life.end;
+  }
+  return homes;
+}
+
 // The largest first, each in the lowest gap that is free for all its life.
-int64_t assign_offsets(std::vector<Layout>& layouts, int64_t images) {
+int64_t assign_offsets(std::vector<Layout>& layouts, const std::vector<size_t>& homes,
+                       int64_t images) {
   std::multimap<int64_t, Layout*> by_size;
-  for (Layout& layout : layouts) by_size.emplace(-layout.place.image, &layout);
+  for (size_t i = 0; i < layouts.size(); ++i) {
+    if (homes[i] == i) by_size.emplace(-layouts[i].place.image, &layouts[i]);
+  }
   std::vector<std::pair<Range, Range>> taken;  // Bytes and life, from the lowest bytes up.
   int64_t total = 0;
   for (const auto& entry : by_size) {
@@ -111,6 +144,8 @@ int64_t assign_offsets(std::vector<Layout>& layouts, int64_t images) {
     layout->place.offset += offset;
     total = std::max(total, size_of(offset + size));
   }
+  for (size_t i = 0; i < layouts.size(); ++i)
+    layouts[i].place.offset = layouts[homes[i]].place.offset;
   return total;
 }
 
@@ -194,7 +229,8 @@ Arena lay_out(const Program& program, const Extents& extents, const std::vector<
     const Place& place = layouts[i].place;
     overhang = std::max(overhang, place.row + size_of(kTilePixels, longest_stride, place.pixel));
   }
-  const int64_t bytes = assign_offsets(layouts, images) + overhang + kOverRead;
+  const std::vector<size_t> homes = share_sums(program, layouts);
+  const int64_t bytes = assign_offsets(layouts, homes, images) + overhang + kOverRead;
   return {std::move(layouts), round_up(bytes, kLineBytes)};
 }
 

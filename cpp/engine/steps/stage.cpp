@@ -21,6 +21,12 @@ Stage::Stage(const Setting& setting)
       chain_.is_flat &= action.place.pixel == bytes_of(action.place.storage, step.channels);
     }
   }
+  for (size_t i = 0; i < actions_.size(); ++i) {
+    for (size_t k = 0; k < i && step.chain[i].writes(); ++k) {
+      chain_.overwrites |=
+          step.chain[k].reads() && actions_[k].place.offset == actions_[i].place.offset;
+    }
+  }
   chain_.begin = actions_.data();
   chain_.end = actions_.data() + actions_.size();
   chain_.channels = step.channels_written();

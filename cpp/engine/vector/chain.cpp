@@ -231,12 +231,13 @@ struct Block {
   }
 };
 
-// The last block overlaps the one before it.
+// For some pixels of the route. The last block overlaps the one before it.
 template <int Count, int Vectors>
 [[gnu::flatten, gnu::noinline]] void run_blocks(const Chain& chain, const Route& route,
-                                                const uint8_t* values, int64_t pitch) {
-  for (int64_t next = 0; next < route.span.count; next += Count) {
-    const int64_t first = std::min(next, route.span.count - Count);
+                                                int64_t begin, int64_t end, const uint8_t* values,
+                                                int64_t pitch) {
+  for (int64_t next = begin; next < end; next += Count) {
+    const int64_t first = std::min(next, end - Count);
     typename Block<Count, Vectors>::Values x{};
     Block<Count, Vectors>::load(x, values + first * pitch, pitch, chain.takes_integers);
     for (const Action* action = chain.begin; action < chain.end; ++action) {
@@ -246,11 +247,14 @@ template <int Count, int Vectors>
 }
 
 template <int Count, int Vectors>
-void run_pixels(const Chain& chain, const Route& route, const uint8_t* values, int64_t pitch) {
-  if (route.span.count >= Count) {
-    run_blocks<Count, Vectors>(chain, route, values, pitch);
-  } else if constexpr (Count > 1) {
-    run_pixels<(Count > 4 ? 4 : 1), Vectors>(chain, route, values, pitch);
+void run_pixels(const Chain& chain, const Route& route, const uint8_t* values, int64_t pitch,
+                int64_t begin = 0) {
+  const int64_t left = route.span.count - begin;
+  const int64_t end = route.span.count - (chain.overwrites || left < Count ? left % Count : 0);
+  if (begin < end) run_blocks<Count, Vectors>(chain, route, begin, end, values, pitch);
+  if constexpr (Count > 1) {
+    if (end < route.span.count)
+      run_pixels<(Count > 4 ? 4 : 1), Vectors>(chain, route, values, pitch, end);
   }
 }
 

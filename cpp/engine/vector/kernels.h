@@ -75,7 +75,8 @@ struct Chain {
   bool takes_integers = false;
   // Its tensors have few channels and no gaps, so that a vector may run across pixels.
   bool is_flat = false;
-  int64_t channels = 0;  // That it writes.
+  bool overwrites = false;  // What it reads, so that no value may go through it twice.
+  int64_t channels = 0;     // That it writes.
   Axes<int64_t> spread{};
   Axes<int64_t> extent{};  // That it writes.
 };
