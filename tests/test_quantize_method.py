@@ -1,6 +1,11 @@
 """Each step of quantize's method, on a small net that needs it, or against a plain reference."""
 
+import json
+
+import mxops
+from mxops._calibration import filters
 from mxops._calibration.filters import WIDEST, Aim, fit_filters
+from mxops._calibration.gains import Channels
 from mxops._calibration.geometry import Geometry
 from mxops._calibration.rounding import Rounder
 from mxops.nn import quantize
@@ -29,6 +34,57 @@ def test_pixels_from_bytes_lose_nothing():
     net = ready(sequence(nn.Conv2D(4, 3)), x)
     copy = quietly(net, x, 32, 8)
     np.testing.assert_allclose(copy[0].input_quantizer(x).asnumpy(), x.asnumpy(), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("channels", "options", "is_kept"),
+    [(1, {}, True), (3, {}, False), (1, {"skip": ()}, False), (1, {"bits": {"0": (8, 8)}}, False)],
+)
+def test_a_tiny_first_layer_keeps_an_input_that_is_on_no_levels(channels, options, is_kept):
+    x = normal(16, channels, 8, 8)
+    copy = quietly(ready(sequence(nn.Conv2D(1, 3), nn.Conv2D(4, 3)), x), x, **options)
+    assert (copy[0].input_quantizer is None) == is_kept
+    assert copy[0].weight_quantizer.bits == copy[1].input_quantizer.bits == 8
+
+
+def tails(seed, sizes=1):
+    values = np.random.default_rng(seed).exponential(size=(8, 16, 24, 24))
+    return mx.nd.array(values * np.reshape(sizes, (-1, 1, 1)))
+
+
+def test_channels_of_opposite_signs_each_get_all_levels():
+    layer = ready(nn.Conv2D(16, 1), tails(0))
+    alike, opposite = (
+        decibels(quietly(layer, tails(0, signs), 32, 4, ())(other), layer(other))
+        for signs in (1, [1, -1] * 8)
+        for other in [tails(1, signs)]
+    )
+    assert opposite > alike - 2
+
+
+def test_steps_follow_the_ranges_as_far_as_the_weights_allow():
+    """With weights that count most, that is the square root (arXiv 2211.10438)."""
+    pixels = np.random.default_rng(0).exponential(size=(100_000, 16)) * ([1, 4] * 8)
+    channels = Channels([pixels.astype(np.float32)], np.ones((1, 1, 1, 16), np.float32))
+    for widths, ratio in ((16, 4), 4), ((2, 6), 2):
+        gains = channels._best_gains(*widths)
+        assert gains[::2].mean() / gains[1::2].mean() == pytest.approx(ratio, rel=0.2)
+
+
+def test_gains_are_not_taken_for_channels_that_only_share_a_larger_part():
+    """Error feedback hides that part from the weights, and gains would make them uneven."""
+    random = np.random.default_rng(0)
+    shared = random.normal(size=(64, 1, 1, 1)) * np.reshape([0, 4] * 8, (-1, 1, 1))
+    x = mx.nd.array(shared + random.normal(size=(64, 16, 8, 8)))
+    assert not quietly(ready(nn.Conv2D(16, 3), x), x, 3, 8, ()).collect_params(".*gain").keys()
+
+
+def test_a_channel_that_was_silent_keeps_room():
+    x, other = tails(0, sizes=[1e-3] + [1, 4, 4] * 5), tails(1, sizes=[0.3] + [1, 4, 4] * 5)
+    layer = ready(nn.Conv2D(16, 1), x)
+    copy = quietly(layer, x, 32, 8, ())
+    assert copy.input_gain is not None
+    assert decibels(copy(other), layer(other)) > 35
 
 
 def test_a_layer_makes_up_for_the_one_before(held):
@@ -107,14 +163,14 @@ def test_a_step_serves_the_inputs_that_vary():
     assert decibels(quietly(layer, x, 3, 32, ())(x), layer(x)) > 12.5
 
 
-def test_a_step_is_a_little_wider_than_that_of_least_squares():
-    x = normal(2000, 128)
-    layer = ready(nn.Dense(64), x)
-    layer.weight.set_data(normal(64, 128, seed=1))
-    weights, steps = layer.weight.data().asnumpy(), np.linspace(0.2, 0.6, 100)
-    errors = [np.square(levels(weights, step, -8, 7) - weights).sum(axis=1) for step in steps]
-    found = quietly(layer, x, 4, 32, ()).weight_quantizer.step
-    assert np.median(found / steps[np.argmin(errors, axis=0)]) == pytest.approx(1.15, abs=0.05)
+@pytest.mark.parametrize("only", filters.WIDENINGS)
+def test_each_filter_gets_the_best_of_several_steps(only, monkeypatch):
+    x = mx.nd.array(correlated(2000, 48))
+    layer = ready(nn.Dense(128), x)
+    layer.weight.set_data(normal(128, 48, seed=1))
+    best = decibels(quietly(layer, x, 4, 32, ())(x), layer(x))
+    monkeypatch.setattr(filters, "WIDENINGS", [only])
+    assert best > decibels(quietly(layer, x, 4, 32, ())(x), layer(x)) + 0.3
 
 
 def gptq(values, covariance, low, high):
@@ -181,8 +237,23 @@ def test_patches_times_filters_are_the_layer(transposed, groups, channels_last):
     x, weight, y = (np.moveaxis(a.asnumpy(), 1, -1 if channels_last else 1) for a in (x, weight, y))
     windows = WINDOWS["stride"], WINDOWS["dilate"], WINDOWS["pad"]
     geometry = Geometry(weight.shape, 4, *windows, groups, transposed, channels_last, rank=4)
-    places, filters = np.arange(y.size // 6), geometry.filters(weight)
-    matrices = filters.reshape(groups, 6 // groups, -1).swapaxes(1, 2)
+    places, by_filter = np.arange(y.size // 6), geometry.filters(weight)
+    matrices = by_filter.reshape(groups, 6 // groups, -1).swapaxes(1, 2)
     products = geometry.patches(x, y.shape, places) @ matrices
     np.testing.assert_allclose(products, geometry.outputs(y, places), atol=1e-5)
-    np.testing.assert_array_equal(geometry.weight(filters), weight)
+    np.testing.assert_array_equal(geometry.weight(by_filter), weight)
+
+
+def test_a_negative_gain_passes_padding_but_no_activation():
+    signs = [1, -1] * 8
+    first = nn.Conv2D(16, 1, use_bias=False)
+
+    def wiring(F, n, x):
+        return n.second(F.pad(F.LeakyReLU(n.first(x)), "constant", (0, 0, 0, 0, 1, 1, 1, 1)))
+
+    net = ready(Wired(wiring, first=first, second=nn.Conv2D(16, 3)), x := tails(0, signs))
+    first.weight.set_data(mx.nd.eye(16).reshape((16, 16, 1, 1)))
+    copy = quietly(net, x, 8, 4, "first")
+    assert (np.sign(copy.second.input_gain.data().asnumpy()).ravel() == signs).all()
+    symbol, _ = mxops.export.to_packed(copy, copy, {"data": x.shape}, verbose=False)
+    assert "Pad" not in {node["op"].title() for node in json.loads(symbol.tojson())["nodes"]}

@@ -18,8 +18,8 @@ WIDEST = 8192
 """The covariance of more inputs would take too much memory and time."""
 FEWEST_FOR_MOMENTS = 16
 """With fewer patches, a mean or a spread is mostly chance."""
-WIDENING = 1.15
-"""Error feedback pushes weights outwards, and cannot make up for what is then clipped."""
+WIDENINGS = (0.9, 1.03, 1.18)
+"""Error feedback pushes weights outwards, so it takes a trial to know a filter's best step."""
 SPREAD_GAINS = (0.7, 1.4)
 
 
@@ -103,11 +103,12 @@ def fit_filters(
 
     rounder = Rounder(bits)
     steps = rounder.steps(weights, variances + 0.02 * variances.mean() + 1e-30)
-    if covariance and 1 < bits <= SEARCHED_BITS:
-        steps = steps * WIDENING
     steps = rounder.without_zeros(steps.max(axis=0, keepdims=True) if shared_steps else steps)
+    if covariance:
+        steps, levels = covariance.round(weights, steps, rounder)
+    else:
+        levels = rounder.nearest(weights / steps)
     exact = weights / steps
-    levels = covariance.round(exact, rounder) if covariance else rounder.nearest(exact)
     if has_moments and not shared_steps:
         steps = steps * _spread_gains(patches @ (levels * steps).swapaxes(1, 2), spread_of)
     trainable = rounder.trainable(levels, exact) * steps / unit
@@ -156,10 +157,24 @@ class _Covariance:
         ]
         return self._unsorted(np.stack(changes))
 
-    def round(self, values: Array, rounder: Rounder) -> Array:
-        values = self._sorted(values)
-        levels = rounder.with_feedback(values, self.factor)
-        return self._unsorted(rounder.swept(levels, values, self.matrix))
+    def round(self, weights: Array, steps: Array, rounder: Rounder) -> tuple[Array, Array]:
+        """The best of some steps near those given, and the levels. Groups may share the steps."""
+        weights = self._sorted(weights)
+        if not 1 < rounder.bits <= SEARCHED_BITS:
+            levels = rounder.with_feedback(weights / steps, self.factor)
+        else:
+            least, levels = np.full_like(steps, np.inf), np.zeros_like(weights)
+            for tried in [steps * widening for widening in WIDENINGS]:
+                found = rounder.with_feedback(weights / tried, self.factor)
+                errors = np.square((found * tried - weights) @ self.factor, dtype=np.float64)
+                errors = errors.sum(axis=2).reshape(-1, *steps.shape).sum(axis=0)
+                is_better = errors < least
+                least = np.minimum(least, errors)
+                steps, levels = (
+                    np.where(is_better, tried, steps),
+                    np.where(is_better, found, levels),
+                )
+        return steps, self._unsorted(rounder.swept(levels, weights / steps, self.matrix))
 
     def _sorted(self, values: Array) -> Array:
         return np.take_along_axis(values, self.order, axis=2)

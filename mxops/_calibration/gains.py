@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from mxops._calibration.inputs import InputLevels, fit_levels
+from mxops._calibration.magnitudes import Magnitudes
 from mxops._core import Array
 
 import numpy as np
@@ -15,12 +16,16 @@ DOUBTFUL_PIXELS = 64
 """With so few, channels that are alike differ enough for gains to seem to halve the noise."""
 LEAST_COSTLY_SAVING = 5e-4
 """Of the output's power. Gains are costly if others read the input without them."""
-WEIGHT_NOISE = 0.2
-"""Roughly what error feedback leaves: over the weights' power, times ``4**bits``."""
+WEIGHT_NOISE = 1
+"""Roughly what error feedback leaves: of what the inputs' detail gives, times ``4**bits``."""
+LEAST_DETAIL = 0.01
+"""Of a channel's power."""
 UNEVEN_WEIGHTS = 1.5
 """Gains give a filter's weights longer tails, and so more noise than their power tells."""
-LEAST_INFLUENCE = 0.1
-"""Over the median. A channel that was nearly silent on this data needs room on other data."""
+WEIGHT_NOISE_DOUBT = 2
+"""An estimate that gains lower the weights' noise is believed only beyond this factor."""
+ROUNDS = 5
+"""Of choosing each channel's step, given those of the others."""
 
 
 class Channels:
@@ -28,28 +33,25 @@ class Channels:
 
     def __init__(self, pixels: Sequence[Array], filters: Array) -> None:
         """`filters` is by group, filter, tap and channel."""
-        self.pixels, self.count = pixels, sum(map(len, pixels))
-        self.peak = max(max(part.max(), -part.min()) for part in pixels)
-        second, fourth = np.zeros((2, pixels[0].shape[1]))
-        for part in pixels:
-            squares = np.square(part / (self.peak or 1))
-            second += squares.sum(axis=0, dtype=np.float64)
-            fourth += np.einsum("ij,ij->j", squares, squares)
-        self.powers = second / self.count * float(self.peak) ** 2
-        # Unlike the largest value, this hardly depends on the luck of the draw.
-        self.ranges = np.sqrt(_ratio(fourth, second)) * self.peak
+        self.pixels, count = pixels, sum(map(len, pixels))
+        self.doubt = DOUBTFUL_PIXELS / (DOUBTFUL_PIXELS + count)
+        self.peaks = np.max([np.abs(part).max(axis=0) for part in pixels], axis=0)
+        powers = _mean_squares(pixels, self.peaks)
+        # Error feedback hides the weights' noise in what neighbours have in common.
+        changes = (part - np.roll(part, 1, axis=0) for part in pixels)
+        self.details = _mean_squares(changes, self.peaks) / 2 + LEAST_DETAIL * powers
 
         # All filters count alike, as a BatchNorm or the next weights may undo their sizes.
         energies = np.einsum("gftc,gftc->gfc", filters, filters, dtype=np.float64)
-        outputs = energies @ self.powers.reshape(len(filters), -1, 1)
-        scales = _ratio(np.ones_like(outputs), outputs) / outputs.size
+        outputs = energies @ powers.reshape(len(filters), -1, 1)
+        scales = _ratio(1, outputs) / outputs.size
         self.importance = (energies * scales).sum(axis=1).ravel()
         if not self.importance.any():
             self.importance += 1
         self._groups = len(filters)
 
     def levels(self, bits: int, gains: Array | None) -> InputLevels:
-        gains = np.ones_like(self.ranges) if gains is None else gains
+        gains = np.ones_like(self.peaks) if gains is None else gains
         return fit_levels(self.pixels, bits, gains, self.importance / gains**2)
 
     def choose(
@@ -57,41 +59,60 @@ class Channels:
     ) -> tuple[Array | None, InputLevels]:
         """The gains, if they are worth having, and the levels that go with the choice."""
         plain = self.levels(bits, None)
-        noise = plain.error + self._weight_noise(weight_bits, np.ones_like(self.ranges))
-        by_chance = DOUBTFUL_PIXELS / (DOUBTFUL_PIXELS + self.count)
-        least = max(max(LEAST_SHARE_SAVED, by_chance) * noise, LEAST_COSTLY_SAVING * is_costly)
-        if noise > least and (gains := self._balancing_gains()) is not None:
-            levels = self.levels(bits, gains)
-            if (
-                noise - levels.error - UNEVEN_WEIGHTS * self._weight_noise(weight_bits, gains)
-                > least
-            ):
+        before = self._weight_noise(weight_bits, np.ones_like(self.peaks))
+        noise = plain.error + before
+        least = max(max(LEAST_SHARE_SAVED, self.doubt) * noise, LEAST_COSTLY_SAVING * is_costly)
+        if noise > least and (gains := self._best_gains(weight_bits, bits)) is not None:
+            levels, after = self.levels(bits, gains), self._weight_noise(weight_bits, gains)
+            after = UNEVEN_WEIGHTS * float(np.clip(before, after, WEIGHT_NOISE_DOUBT * after))
+            if noise - levels.error - after > least:
                 return gains, levels
         return None, plain
 
-    def _balancing_gains(self) -> Array | None:
-        """Those that give a channel and its weights the same size (arXiv 2211.10438).
+    def _best_gains(self, weight_bits: int, bits: int) -> Array | None:
+        """Those of the least noise in the output, from the input's and the weights' rounding.
 
-        With weights that are alike, a step then follows the square root of the channel's range.
-        Before a depthwise layer, or weights that undo the ranges, it follows the whole range.
+        Fine weights let a step follow its channel's range. Coarse ones must keep alike in size.
         """
-        sizes = np.sqrt(self.importance)
-        influence = self.ranges * sizes
-        if np.count_nonzero(influence) < 2:
+        sizes, top = np.sqrt(self.importance), 2**bits - 1
+        if np.count_nonzero(influence := self.peaks * sizes) < 2:
             return None
-        doubt = min(1, max(LEAST_INFLUENCE, 8 / np.sqrt(self.count)))
-        balanced = np.sqrt(np.maximum(influence, doubt * np.median(influence[influence > 0])))
-        gains = sizes / balanced
-        unused = np.minimum(np.median(gains[gains > 0]), _ratio(balanced, self.ranges, np.inf))
+        scales = sizes / influence.max()  # So a unit of any channel does the same to the output.
+        magnitudes = Magnitudes(self.pixels, scales.astype(np.float32), top, self.doubt)
+        errors, candidates = magnitudes.errors, magnitudes.steps**2
+        details = self.details * scales**2
+        rate = WEIGHT_NOISE / 4.0**weight_bits * self._groups / len(sizes)
+        squares = candidates[errors.argmin(axis=1)]
+        for _ in range(ROUNDS):
+            # A wide step coarsens the others' weights, and a narrow one lifts its own input.
+            from_weights = np.outer(self._of_others(details / squares), candidates)
+            from_weights += np.outer(self._of_others(squares) * details, 1 / candidates)
+            squares = candidates[(errors + rate * from_weights).argmin(axis=1)]
+        gains = scales / np.sqrt(squares)
+        unused = np.minimum(np.median(gains[gains > 0]), _ratio(top, self.peaks, np.inf))
         gains = np.where(gains > 0, gains, unused)
-        return np.asarray(gains / np.exp(np.log(gains).mean()), np.float32)
+        gains /= np.exp(np.log(gains).mean())
+        return np.where(magnitudes.is_mirrored, -gains, gains).astype(np.float32)
+
+    def _of_others(self, values: Array) -> Array:
+        """For each channel, the sum over the rest of its group."""
+        by_group = values.reshape(self._groups, -1)
+        return np.asarray(by_group.sum(axis=1, keepdims=True) - by_group).ravel()
 
     def _weight_noise(self, bits: int, gains: Array) -> float:
         squares = gains.astype(np.float64) ** 2
         weights = (self.importance / squares).reshape(self._groups, -1).mean(axis=1)
-        inputs = (self.powers * squares).reshape(self._groups, -1).sum(axis=1)
+        inputs = (self.details * squares).reshape(self._groups, -1).sum(axis=1)
         return float(weights @ inputs) * WEIGHT_NOISE / 4.0**bits
 
 
-def _ratio(above: Array, below: Array, otherwise: float = 0.0) -> Array:
-    return np.asarray(np.divide(above, below, np.full(above.shape, otherwise), where=below > 0))
+def _mean_squares(parts: Iterable[Array], peaks: Array) -> Array:
+    units, total, count = np.where(peaks > 0, peaks, 1), np.zeros(len(peaks)), 0
+    for part in parts:
+        total += np.square(part / units).sum(axis=0, dtype=np.float64)  # Or they might underflow.
+        count += len(part)
+    return np.asarray(total / count * np.square(units, dtype=np.float64))
+
+
+def _ratio(above: float, below: Array, otherwise: float = 0.0) -> Array:
+    return np.asarray(np.divide(above, below, np.full(below.shape, otherwise), where=below > 0))

@@ -47,6 +47,11 @@ def fit_levels(pixels: Sequence[Array], bits: int, gains: Array, importance: Arr
     return InputLevels(bits, step * scale, error * scale**2, is_signed, 0 if is_signed else zero)
 
 
+def clipping_cost(top: int) -> float:
+    """With few levels, much has to be clipped, and the next layer's refit makes up for it."""
+    return CLIPPING_COST if top > 7 else 1
+
+
 def _sample(pixels: Sequence[Array], gains: Array) -> tuple[Array, Array, Array]:
     """Values, their channels, and the share of a channel's values that each stands for.
 
@@ -96,8 +101,7 @@ class _RunningSums:
         def error(sums: Array) -> Array:
             return np.asarray(sums[2] - 2 * levels * sums[1] + levels**2 * sums[0])
 
-        # With few levels, much has to be clipped, and the next layer's refit makes up for it.
-        cost = CLIPPING_COST if top > 7 else 1
+        cost = clipping_cost(top)
         before, through = (self.below(levels + side * steps[:, None]) for side in (-0.5, 0.5))
         inner = error(through - before)
         running = inner.cumsum(axis=1)

@@ -1,4 +1,4 @@
-"""Moves a positive gain up to the layer before it, which can then absorb it."""
+"""Moves a gain up to the layer before it, which can then absorb it."""
 
 from __future__ import annotations
 
@@ -8,16 +8,17 @@ from mxops._passes.simplify import lose_border
 
 
 def hoist_gains(graph: Graph) -> None:
-    """With no such layer, a gain only passes padding, which the layer after it can then absorb."""
+    """With no such layer, or a negative gain, it only passes padding, for the next to absorb."""
     for node in graph:
         affine = Affine.of(node)
-        if not affine or affine.shift.any() or not (affine.gain > 0).all():
+        if not affine or affine.shift.any():
             continue
         passed, value = [], affine.data
         while value.sole_reader and _passes_gains(value.producer):
             passed.append(value.producer)
             value = value.producer.inputs[0]
-        if not value.sole_reader or not (Linear.of(value.producer) or Affine.of(value.producer)):
+        absorbs = value.sole_reader and (Linear.of(value.producer) or Affine.of(value.producer))
+        if not absorbs or not (affine.gain > 0).all():
             passed = [each for each in passed[:1] if Pad.of(each)]
         gain = node
         for source in passed:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from mxops._calibration.geometry import Geometry
 from mxops._graph.attributes import read_settings
 from mxops.nn import _reports as reports
 from mxops.nn._fits import Fit
@@ -19,6 +20,8 @@ from mxnet import gluon
 Widths = tuple[int, int]
 ENDS = {"first": reports.FIRST_LAYER, "last": reports.LAST_LAYER}
 BITS_AT_THE_ENDS = 8
+TINY_WINDOW = 16
+"""A convolution with so few inputs for each filter gains next to no speed from integers."""
 
 
 class Request:
@@ -48,7 +51,8 @@ class Request:
 
     def choose(
         self, ran: set[Site], ends: tuple[set[Site], set[Site]]
-    ) -> tuple[dict[Site, Widths], dict[Site, str]]:
+    ) -> tuple[dict[Site, Widths], dict[Site, str], set[Site]]:
+        """The widths, why other layers have none, and the inputs that may as well get more."""
         named = self._named | dict(zip(ENDS, ends))
         widths = dict.fromkeys(self._sites, self._default)
         for site in set.union(*ends) if self._widens_ends else ():
@@ -69,10 +73,14 @@ class Request:
             elif widths[site] == (FULL_PRECISION, FULL_PRECISION):
                 left.setdefault(site, "32 bits were asked for")
         chosen = {site: pair for site, pair in widths.items() if site not in left}
-        return chosen, {site: left[site] for site in self._sites if site in left}
+        is_least = self._widens_ends and self._default[1] <= BITS_AT_THE_ENDS
+        open_ended = ends[0].difference(*map(named.__getitem__, self._own)) if is_least else set()
+        return chosen, {site: left[site] for site in self._sites if site in left}, open_ended
 
 
-def plan_fits(net: gluon.Block, widths: Mapping[Site, Widths], seen: Survey) -> dict[Site, Fit]:
+def plan_fits(
+    net: gluon.Block, widths: Mapping[Site, Widths], open_ended: set[Site], seen: Survey
+) -> dict[Site, Fit]:
     """Layers with the same weights get one fit, at the most bits that any of them asks for."""
     reads, fits = count_reads(net), {}
     users: dict[gluon.Parameter, list[Site]] = {}
@@ -97,9 +105,17 @@ def plan_fits(net: gluon.Block, widths: Mapping[Site, Widths], seen: Survey) -> 
             step_axis=min(site.step_axis for site in sites),
             may_shift=not is_shared and (not sites[0].has_bias or reads[sites[0].bias] == 1),
             is_shared=is_shared,
+            may_keep_input=is_free
+            and not is_shared
+            and sites[0] in open_ended
+            and _is_tiny(geometries[0]),
         )
         fits.update(dict.fromkeys(sites, fit))
     return fits
+
+
+def _is_tiny(geometry: Geometry) -> bool:
+    return bool(geometry.stride) and geometry.fan_in <= TINY_WINDOW
 
 
 def _has_target_shape(site: Site) -> bool:

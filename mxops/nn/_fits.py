@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -27,7 +27,7 @@ class Fit:
 
     weight: gluon.Parameter
     weight_bits: int
-    input_bits: Mapping[Site, int]
+    input_bits: dict[Site, int]
     calls: Sequence[Call]
     geometry: Geometry | None
     """None if the weights must stay as they are."""
@@ -35,6 +35,8 @@ class Fit:
     may_shift: bool
     """Whether the layer's bias is its own, and serves one call."""
     is_shared: bool
+    may_keep_input: bool
+    """Whether the input stays in float, unless it lies on levels already."""
     gains: Array | None = None
     levels: dict[Call, InputLevels] = field(default_factory=dict)
     is_fitted: bool = False

@@ -29,6 +29,8 @@ MOST_CALLS = 64
 """Further calls of a layer, as in a long loop, take the widest step."""
 MOST_SHARED_VALUES = 2**27
 """In the patches of all shared weights."""
+LOSSLESS = 1e-9
+"""Of the output's power. Levels with less error are the input's own."""
 
 
 class _Halted:
@@ -111,6 +113,9 @@ class Fitter:
         if not any(part.any() for part in pixels):
             return
         channels = Channels(pixels, fit.filters(geometry))
+        if fit.may_keep_input and channels.levels(bits, None).error > LOSSLESS:
+            fit.input_bits[call.site] = FULL_PRECISION
+            return
         if fit.is_fitted:
             levels = channels.levels(bits, fit.gains)
         else:
