@@ -18,6 +18,7 @@ from mxops._graph.model import give_parameters, plain, widen_float16
 from mxops._graph.running import as_ndarray
 from mxops._graph.writing import write_together
 from mxops.inlining import STATIC
+from mxops.nn._importing import take_multipliers
 from mxops.nn._trees import count_inputs
 
 import mxnet as mx
@@ -162,9 +163,8 @@ def _block_of(graph: Graph, inputs: Sequence[str]) -> gluon.SymbolBlock:
         block = gluon.SymbolBlock(outputs, variables)
     for name, value in graph.variables().items():
         if (array := value.constant) is not None:
-            parameter, stated = block.params[name], value.producer.attributes
-            parameter.lr_mult = float(stated.get("__lr_mult__", 1))
-            parameter.wd_mult = float(stated.get("__wd_mult__", 1))
+            parameter = block.params[name]
+            take_multipliers(parameter, value.producer.attributes)
             parameter.dtype = array.dtype.type
             parameter.grad_req = parameter.grad_req if array.dtype.kind == "f" else "null"
             data = as_ndarray(array)

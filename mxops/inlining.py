@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from mxops._core import UNKNOWN, Operator, Tensor
 from mxops._core.specs import dtype_name
+from mxops._core.tensor import ACROSS_ELEMENTS
 from mxops._core.trainable import trainable_formula
 from mxops._core.walking import ordered
 from mxops._graph import Graph
@@ -113,6 +114,8 @@ def _inline_symbol(
         if (prop := node.operator) and (trace := _traced(prop, input_tensors(prop, node)))
     }
     rigid = any(_depends_on_extents(*each) for each in traces.values())
+    # Inputs of one shape in the example may broadcast at another size.
+    may_broadcast = any(sum(UNKNOWN in x.shape for x in node.inputs) > 1 for node in traces)
 
     def inlined(axes: Mapping[str, Sequence[int]]) -> mx.sym.Symbol:
         copy = graph.copy()
@@ -122,23 +125,35 @@ def _inline_symbol(
         lower_nodes(copy, nodes, rigid=rigid, trainable=True)
         return copy.symbol() if type(symbol) is mx.sym.Symbol else copy.symbol().as_np_ndarray()
 
-    # The image size stays free too if the graph allows, with channels first or else last.
-    for first, spared in ((2, 0), (1, 1)) if rigid else ():
-        axes = {name: range(first, len(shape) - spared) for name, shape in input_shapes.items()}
+    for axes in _image_axes(input_shapes) if rigid or may_broadcast else ():
         with contextlib.suppress(ValueError):
             return inlined(axes)
     return inlined({})
 
 
+def _image_axes(input_shapes: Mapping[str, Sequence[int]]) -> Iterator[dict[str, list[int]]]:
+    """Those that may stay free: with channels first or else last, and perhaps no extents of 1."""
+    for first, spared in ((2, 0), (1, 1)):
+        axes = {k: list(range(first, len(shape) - spared)) for k, shape in input_shapes.items()}
+        yield axes
+        longer = {k: [axis for axis in axes[k] if input_shapes[k][axis] > 1] for k in axes}
+        if longer != axes and any(longer.values()):
+            yield longer
+
+
 def _traced(prop: Operator, inputs: Sequence[Tensor]) -> list[Tensor]:
     """Nothing for an operator that has no form in stock operators with a free batch size."""
     with contextlib.suppress(ValueError):
-        if trainable_formula(prop, inputs) is not None:
-            return ordered([prop.trace(inputs)])
+        if (result := trainable_formula(prop, inputs)) is not None:
+            return ordered([result])
     return []
 
 
 def _depends_on_extents(prop: Operator, trace: Sequence[Tensor]) -> bool:
     """Whether it moves, reduces or broadcasts to an array whose size follows the inputs'."""
-    shapes = {x.shape for x in trace} - {()}
-    return any(UNKNOWN in shape for shape in shapes) and (len(shapes) > 1 or not prop.fits_any_size)
+    return any(
+        UNKNOWN in x.shape
+        for y in trace
+        if y.op in ACROSS_ELEMENTS or not prop.fits_any_size
+        for x in (y, *y.operands)
+    )

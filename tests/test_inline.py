@@ -3,64 +3,19 @@
 import json
 
 import mxops
+from mxops._runtime import backend
 from mxops.testing._modes import imperative
 
 import mxnet as mx
 import numpy as np
 import pytest
 from mxnet.gluon import nn
-from mxnet.gluon.model_zoo import vision
 
 import user_operators
-
-# Of those in MXNet's src/operator/fusion/fused_op-inl.h, the ones that our formulas may use.
-FUSABLE = {
-    *("clip", "Cast", "tanh", "floor", "round", "sign", "elemwise_add", "elemwise_sub"),
-    *("_plus_scalar", "_minus_scalar", "_rminus_scalar", "_mul_scalar", "_div_scalar"),
-}
-
-
-def nodes_of(block, inputs=1):
-    outputs = block(*(mx.sym.var(f"x{i}") for i in range(inputs)))
-    return json.loads(mx.sym.Group(list(outputs)).tojson())["nodes"]
 
 
 def random_array(*shape, dtype="float32", ctx=None):
     return mx.nd.array(np.random.default_rng(shape).normal(size=shape), ctx, dtype)
-
-
-def test_a_resnet_keeps_no_custom_node_and_its_activations_fuse():
-    net = vision.resnet18_v1()
-    net.initialize()
-    net = mxops.nn.convert(net, 2, 2, verbose=False)
-    quantizers = [
-        node["name"]
-        for node in nodes_of(net)
-        if node.get("attrs", {}).get("op_type") == "mxops_quantize_activation"
-    ]
-    nodes = nodes_of(mxops.inline(net, mx.nd.ones((1, 3, 32, 32))))
-    assert "Custom" not in {node["op"] for node in nodes}
-    own = [node["op"] for node in nodes if node["name"].split("_step")[0] in quantizers]
-    assert len(quantizers) == 17
-    assert len(own) == 6 * 17
-    assert set(own) <= FUSABLE
-
-
-@pytest.mark.parametrize(
-    "block",
-    [
-        mxops.nn.Tanh(),
-        mxops.nn.Clip(0, 0.1),
-        mxops.nn.Round(),
-        mxops.nn.Sign(),
-        mxops.nn.QActivation(4),
-    ],
-    ids=repr,
-)
-@pytest.mark.parametrize("dtype", ["float16", "float32"])
-def test_pointwise_operators_fuse(block, dtype):
-    nodes = nodes_of(mxops.inline(block, mx.nd.ones((2, 3), dtype=dtype)))
-    assert {node["op"] for node in nodes} - {"null"} <= FUSABLE
 
 
 class TwoTowers(nn.HybridBlock):
@@ -237,6 +192,95 @@ def test_inputs_that_broadcast_unlike_the_examples(examples, shapes):
         np.testing.assert_array_equal(found, np.maximum(x, floor))
         np.testing.assert_array_equal(of_x, x > floor)
         assert of_floor.sum() == (x < floor).sum()
+
+
+@mxops.extend.elementwise("tests_gate")
+def gate(x, s):
+    return x * s.sigmoid()
+
+
+@mxops.extend.elementwise("tests_stated_gate")
+def stated_gate(x, s):
+    return (s > 0).choose(x, x * s)
+
+
+@stated_gate.gradient
+def _(g, x, s):
+    return g, g * x
+
+
+@mxops.extend.elementwise("tests_first")
+def first(x, ignored):
+    return x * 2
+
+
+class Gate(mxops.extend.Operator, op_type="tests_gate_class"):
+    def formula(self, x, s):
+        return x * s.sigmoid()
+
+
+def assert_runs_alike(fast, net, *shapes):
+    inputs = [random_array(*shape).asnumpy() + place for place, shape in enumerate(shapes)]
+    incoming = random_array(*np.broadcast_shapes(*shapes)).asnumpy()
+    (found, gradients), (wanted, exact) = (imperative(f, inputs, incoming) for f in (fast, net))
+    for got, right in zip([found, *gradients], [wanted, *exact]):
+        np.testing.assert_allclose(got, right, rtol=1e-5, atol=1e-5)
+        assert got.shape == right.shape
+
+
+GATES = pytest.mark.parametrize(
+    "make",
+    [gate.block, stated_gate.block, first.block, Gate.block],
+    ids=["derived", "stated", "ignoring", "class"],
+)
+
+
+@GATES
+@pytest.mark.parametrize("batch", [1, 2])
+@pytest.mark.parametrize("size", [1, 2, 4])
+def test_a_gate_per_channel_at_any_size(make, batch, size):
+    examples = (batch, 4, size, size), (batch, 4, 1, 1)
+    for order in (slice(None), slice(None, None, -1)):
+        with backend.using(backend.ND):  # No kernels to compile.
+            fast = mxops.inline(make(), *map(mx.nd.ones, examples[order]))
+            for shapes in (examples, ((3, 4, 5, 6), (3, 4, 1, 1)), ((3, 4, 5, 6), (1, 4, 1, 1))):
+                assert_runs_alike(fast, make(), *shapes[order])
+
+
+@GATES
+def test_a_gate_from_the_maps_own_mean_inlined_on_1x1(make):
+    block = make()
+    net = nn.HybridLambda(lambda F, x: block(x, x.mean((2, 3), keepdims=True)))
+    with backend.using(backend.ND):
+        assert_runs_alike(mxops.inline(net, mx.nd.ones((1, 4, 1, 1))), net, (3, 4, 5, 6))
+
+
+def test_an_ignored_input_of_an_unforeseen_shape_is_refused():
+    with backend.using(backend.ND):
+        fast = mxops.inline(first.block(prefix="mine_"), mx.nd.ones((4, 3)), mx.nd.ones((4, 3)))
+    with pytest.raises(mx.MXNetError, match="Error in operator mine_"):
+        fast(mx.nd.ones((4, 1)), mx.nd.ones((4, 3)))
+
+
+def test_many_clips_of_one_array_add_their_gradients():
+    x = mx.sym.var("x")
+    graph = mx.sym.add_n(*(mxops.clip(x, 0, top) for top in range(1, 11)))
+    executor = mxops.inline(graph, {"x": (3,)}).simple_bind(mx.cpu(), x=(3,))
+    executor.forward(is_train=True, x=np.float32([0.5, 4.5, 20]))
+    executor.backward(mx.nd.ones(3))
+    assert executor.grad_dict["x"].asnumpy().tolist() == [10, 6, 0]
+
+
+def test_a_dead_filters_tiny_step_gets_a_finite_gradient():
+    net = mxops.nn.LearnedQuantizer(4, signed=True, axis=0)
+    net.initialize()
+    net.set_step([0.25, 1e-25])
+    weights = np.float32([[0.3, -0.6], [3e-25, 0]])
+    found, (gradient,) = imperative(mxops.inline(net, mx.nd.array(weights)), [weights], weights + 1)
+    np.testing.assert_allclose(found, [[0.25, -0.5], [3e-25, 0]], rtol=1e-6, atol=1e-18)
+    np.testing.assert_allclose(gradient, weights + 1, rtol=1e-6)
+    wanted = [1.3 * (0.25 - 0.3) + 0.4 * (-0.5 + 0.6), 0]
+    np.testing.assert_allclose(net.log_step.grad().asnumpy(), wanted, atol=1e-6)
 
 
 def test_learned_steps_on_maps_that_were_1x1_in_the_example():

@@ -51,6 +51,7 @@ Compute stock_forward = nullptr;
 Compute stock_backward = nullptr;
 Compute stock_function_backward = nullptr;
 Stateless stock_deconvolution_backward = nullptr;
+Stateless stock_pooling = nullptr;
 InferShape stock_infer_shape = nullptr;
 
 // NDArray's inline methods depend on the build's flags, so arrays go through the C interface.
@@ -115,6 +116,16 @@ void deconvolution_backward(const nnvm::NodeAttrs& node, const mxnet::OpContext&
     MXNDArrayGetData(handle(outputs[kWeights]), &address);
   }
   stock_deconvolution_backward(node, context, inputs, requests, outputs);
+}
+
+// The stock function notes the places of the maxima only in training mode, though its backward pass
+// reads them in any mode. `need_grad` is false throughout a hybridized block, so it is no guide.
+void pooling(const nnvm::NodeAttrs& node, const mxnet::OpContext& context, const Arrays& inputs,
+             const Requests& requests, const Arrays& outputs) {
+  constexpr size_t kPlaces = 1;
+  mxnet::OpContext noting = context;
+  if (requests.size() > kPlaces && requests[kPlaces] != mxnet::kNullOp) noting.is_train = true;
+  stock_pooling(node, noting, inputs, requests, outputs);
 }
 
 bool profiler_is_running() {
@@ -194,6 +205,10 @@ Compute* compute_entry(const char* op) {
   return entry<mxnet::FStatefulComputeEx>(op, "FStatefulComputeEx<cpu>").target<Compute>();
 }
 
+Stateless* stateless_entry(const char* op) {
+  return entry<mxnet::FComputeEx>(op, "FComputeEx<cpu>").target<Stateless>();
+}
+
 }  // namespace
 }  // namespace mxops
 
@@ -207,10 +222,10 @@ extern "C" [[gnu::visibility("default")]] bool mxops_install_patch(const mxops::
   Compute* backward = compute_entry("_backward_Custom");
   Compute* function_backward = compute_entry("_backward_CustomFunction");
   auto* shapes = entry<mxnet::FInferShape>("Custom", "FInferShape").target<InferShape>();
-  auto* deconvolution =
-      entry<mxnet::FComputeEx>("_backward_Deconvolution", "FComputeEx<cpu>").target<Stateless>();
+  Stateless* deconvolution = stateless_entry("_backward_Deconvolution");
+  Stateless* pool = stateless_entry("Pooling");
   if (forward == nullptr || backward == nullptr || function_backward == nullptr ||
-      shapes == nullptr || deconvolution == nullptr) {
+      shapes == nullptr || deconvolution == nullptr || pool == nullptr) {
     return false;
   }
 
@@ -221,6 +236,7 @@ extern "C" [[gnu::visibility("default")]] bool mxops_install_patch(const mxops::
   stock_function_backward =
       std::exchange(*function_backward, compute_queued<&stock_function_backward>);
   stock_deconvolution_backward = std::exchange(*deconvolution, deconvolution_backward);
+  stock_pooling = std::exchange(*pool, pooling);
   stock_infer_shape = std::exchange(*shapes, infer_shape);
   if (synchronous) {
     entry<mxnet::FExecType>("Custom", "FExecType") = execution_type;

@@ -51,6 +51,13 @@ def _product(y: Tensor, g: Tensor, place: int) -> Tensor:
     return g.operands[0] if g.op == "div" and g.operands[1] is factor else g * factor
 
 
+def _quotient(y: Tensor, g: Tensor, place: int) -> Tensor:
+    divisor = y.operands[1]
+    if g.op == "mul" and g.operands[1] is divisor:  # Nor must the other order.
+        return -(g.operands[0] * y) if place else g.operands[0]
+    return -(g * y) / divisor if place else g / divisor
+
+
 def _power(y: Tensor, g: Tensor, place: int) -> Tensor:
     # At a base or an exponent of 0, the general form would give 0 * inf.
     base, exponent = y.operands
@@ -80,13 +87,14 @@ _SLOPES: dict[str, Callable[[Tensor, Tensor, Tensor], Tensor]] = {
     "tanh": lambda g, x, y: g * tanh_slope(y),
     "erf": lambda g, x, y: g * ((-(x * x)).exp() * (2 / math.sqrt(math.pi))),
     "round_small": lambda g, x, y: g,
+    "positive": lambda g, x, y: g,
 }
 
 _ARITHMETIC: dict[str, Callable[[Tensor, Tensor, int], Tensor]] = {
     "add": lambda y, g, place: g,
     "sub": lambda y, g, place: -g if place else g,
     "mul": _product,
-    "div": lambda y, g, place: -(g * y) / y.operands[1] if place else g / y.operands[1],
+    "div": _quotient,
     "power": _power,
     "mod": lambda y, g, place: g,
 }

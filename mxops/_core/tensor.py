@@ -21,6 +21,11 @@ Operand = Union["Tensor", float]
 Axes = Union[int, Sequence[int], None]
 
 COMPARISONS = frozenset({"less", "less_equal", "equal"})
+REARRANGING = frozenset(
+    {"reshape", "split_axes", "merge_axes", "squeeze", "unsqueeze", "transpose", "repeat", "slice"}
+)
+ACROSS_ELEMENTS = REARRANGING | {"broadcast", "concat", "max", "sum", "mean"}
+"""All other operations work on each element alone."""
 SEED = "seed"
 """The name of an input that the runtime supplies: a fresh whole number below 2^52, in float64."""
 
@@ -142,6 +147,10 @@ class Tensor:
     def round_small(self) -> Tensor:
         """Ties to even, for magnitudes below 2^22. It is cheap, and its gradient is 1."""
         return self._then("round_small")
+
+    def positive(self) -> Tensor:
+        """NaN unless it is above 0: a step, which is safe to divide by."""
+        return self._then("positive")
 
     def clip(self, low: Operand | None, high: Operand | None) -> Tensor:
         """None leaves a side open. The gradient passes inside the range and at its bounds."""

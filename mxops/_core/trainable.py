@@ -9,16 +9,13 @@ from collections.abc import Sequence
 from mxops._core.gradients import derive, following
 from mxops._core.launch import GRADIENT
 from mxops._core.operator import Operator
-from mxops._core.tensor import Tensor, straight_through
+from mxops._core.tensor import REARRANGING, Tensor, straight_through
 from mxops._core.walking import ordered, substitute
 
-REARRANGING = frozenset(
-    {"reshape", "split_axes", "merge_axes", "squeeze", "unsqueeze", "transpose", "repeat", "slice"}
-)
 LINEAR = REARRANGING | {"cast", "negative", "sum", "mean"}
 AGREED = LINEAR | {
     *("add", "sub", "mul", "div", "abs", "sqrt", "exp", "log", "log1p", "sigmoid", "tanh"),
-    *("clip", "round_small", "straight_through", "concat"),
+    *("clip", "round_small", "positive", "straight_through", "concat"),
 }
 """MXNet differentiates these as we do. Its `max`, for one, gives each tie the whole gradient."""
 
@@ -52,15 +49,21 @@ def trainable_formula(prop: Operator, inputs: Sequence[Tensor]) -> Tensor | None
     return straight_through(value, surrogate)
 
 
-def _is_agreed(step: Tensor) -> bool:
-    if step.op != "clip":
-        return step.op in AGREED
+def _is_agreed(y: Tensor) -> bool:
+    if y.op != "clip":
+        return y.op in AGREED
     # MXNet would multiply the zeros outside the range by a slope that may not be finite.
+    divisors = (x.operands[1] for x in ordered([y]) if x.op == "div")
+    rest = substitute([y], {x: x.constant(1) for x in divisors if _is_positive(x)})
     return not any(
         x.op in ("exp", "log", "log1p", "sqrt")
         or (x.op == "div" and x.operands[1].op != "constant")
-        for x in ordered([step])
+        for x in ordered(rest)
     )
+
+
+def _is_positive(x: Tensor) -> bool:
+    return _is_positive(x.operands[0]) if x.op in REARRANGING else x.op == "positive"
 
 
 def _is_linear(output: Tensor, variable: Tensor) -> bool:

@@ -108,7 +108,10 @@ def at_other_batch_sizes(probe: Probe, given: Shapes, held: Shapes) -> list[Outc
 
 
 def at_other_extents(probe: Probe, given: Shapes, axes: Axes) -> list[Outcome]:
-    """Raises ValueError, with MXNet's word on the node, if the axes cannot change."""
+    """With all inputs resized, then with each that may differ from the others.
+
+    Raises ValueError, with MXNet's word on the node, if the axes cannot change.
+    """
     # Some nets take only multiples of a stride, and some only one more than those.
     growths = (lambda n: 2 * n, lambda n: max(2 * n - 1, 3), lambda n: n + 256)
     trials = [resized(given, axes, lambda n, _, grow=grow: grow(n)) for grow in growths]
@@ -118,7 +121,8 @@ def at_other_extents(probe: Probe, given: Shapes, axes: Axes) -> list[Outcome]:
             probe.shapes(trials[0])
         except mx.MXNetError as error:
             raise ValueError(f"the axes {dict(axes)} cannot be free: {cause_of(error)}") from None
-    return outcomes
+    alone = [{name: free} for name, free in axes.items() if len(axes) > 1]
+    return outcomes + probe.fitting(resized(given, each, lambda n, _: 2 * n) for each in alone)
 
 
 def nearby_sizes(given: Shapes, axes: Axes) -> Iterator[Shapes]:

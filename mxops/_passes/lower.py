@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Container
+from collections.abc import Container, Mapping
 
 from mxops._core import FLOATS, Operator, Spec, Tensor
-from mxops._core.dialects.mxnet import MXNetDialect, Step, variable
+from mxops._core.dialects.mxnet import MXNetDialect, Step
 from mxops._core.dialects.trainable_mxnet import TrainableMXNetDialect
 from mxops._core.trainable import trainable_formula
 from mxops._core.walking import ordered
 from mxops._graph import Graph, Node, Value
 
 import mxnet as mx
+
+WITH_OWN_GRADIENT = frozenset({"elemwise_div", "exp"})
+"""Some of the operators that read the incoming gradient, and don't just hand on its array."""
 
 
 def input_tensors(prop: Operator, node: Node) -> list[Tensor]:
@@ -65,10 +68,11 @@ def _splice(
     graph: Graph, node: Node, inputs: list[Tensor], result: Tensor, trainable: bool
 ) -> None:
     """Adds the nodes of a formula. The Custom node becomes the last of them."""
-    placed = {variable(): value for value in node.inputs}
+    placed = {Step(value.producer.op): value for value in node.inputs}
     # The legacy operators don't take scalars.
     known = {x: step if x.shape else _reshaped(step, (1,)) for x, step in zip(inputs, placed)}
-    last = (TrainableMXNetDialect if trainable else MXNetDialect)(known).render(result)
+    dialect = TrainableMXNetDialect if trainable else MXNetDialect
+    last = dialect(known, extents_agree=_extents_agree(node)).render(result)
     if not result.shape and mx.is_np_shape():
         last = _reshaped(last, ())
     if last in placed:
@@ -82,6 +86,24 @@ def _splice(
             node.become(step.op, *wired, **attributes)
         elif step not in placed:
             placed[step] = graph.add(step.op, f"{node.name}_step{number}", *wired, **attributes)
+    for each in [*(value.producer for value in placed.values()), node][len(inputs) :]:
+        if trainable and each.op == "clip":
+            _guard_clip(graph, each, hints)
+
+
+def _extents_agree(node: Node) -> bool:
+    """Whether one input has all the free extents of the others, at every size that was tried."""
+    free = [{seen for seen in value.extents if len(set(seen)) > 1} for value in node.inputs]
+    return all(each <= max(free, key=len) for each in free)
+
+
+def _guard_clip(graph: Graph, clip: Node, hints: Mapping[str, str]) -> None:
+    """Unfused, its backward pass overwrites a gradient that it should add to."""
+    (x,) = clip.inputs
+    if x.sole_reader is None or x.producer.op not in WITH_OWN_GRADIENT:
+        # MXNet merges equal nodes, and must not merge the guards of unequal clips.
+        bounds = {f"__{key}__": clip.attributes[key] for key in ("a_min", "a_max")}
+        clip.rewire([graph.add("_mul_scalar", f"{clip.name}_input", x, scalar=1, **hints, **bounds)])
 
 
 def _reshaped(step: Step, shape: tuple[int, ...]) -> Step:

@@ -7,12 +7,14 @@ import functools
 import inspect
 import numbers
 from collections.abc import Callable
+from operator import sub
 from typing import Any
 
 from mxops._core import Tensor, registry
 from mxops._core.elementwise_operator import ElementwiseOperator
 from mxops._core.gradients import summed_like
 from mxops._core.shapes import broadcast_shape
+from mxops._core.walking import ordered
 from mxops.extend._classes import UserOperator
 from mxops.extend._guards import place_of
 
@@ -89,7 +91,10 @@ class ElementwiseFunction:
         function = self._formula
 
         def formula(prop: _Base, *inputs: Tensor) -> Tensor:
-            return _as_large_as(function(*inputs, **prop.settings()), inputs, function)
+            value = _as_tensor(function(*inputs, **prop.settings()), inputs, function)
+            # An input that it ignores has a say in the shape all the same, at any size.
+            used = set(ordered([value]))
+            return functools.reduce(sub, (x.full_like(0) for x in inputs if x not in used), value)
 
         body = {**_declarations(self.op_type, function), "formula": formula, **methods}
         name = "".join(word.title() for word in function.__name__.strip("<>").split("_"))
@@ -137,16 +142,17 @@ def _kind_of(parameter: inspect.Parameter) -> type:
     return int if parameter.annotation in (int, "int") else float
 
 
-def _as_large_as(result: Any, inputs: tuple[Tensor, ...], source: Formula) -> Tensor:
-    """A formula need not use all its inputs, or any."""
+def _as_tensor(result: Any, inputs: tuple[Tensor, ...], source: Formula) -> Tensor:
     if not isinstance(result, (Tensor, int, float)):
         raise TypeError(
             f"{place_of(source)}: it must return an array or a number, got {type(result).__name__}"
         )
+    return inputs[0].constant(result)
+
+
+def _as_large_as(result: Any, inputs: tuple[Tensor, ...], source: Formula) -> Tensor:
+    """A gradient need not use all the inputs, or any."""
     shape = broadcast_shape(*(x.shape for x in inputs))
     like = next((x for x in inputs if x.shape == shape), None)
-    return (
-        inputs[0]
-        .constant(result)
-        .broadcast_like(sum(inputs[1:], inputs[0]) if like is None else like)
-    )
+    gradient = _as_tensor(result, inputs, source)
+    return gradient.broadcast_like(sum(inputs[1:], inputs[0]) if like is None else like)

@@ -2,7 +2,7 @@
 
 import typing
 
-from mxops.nn import _blocks
+from mxops.nn import _blocks, _importing
 from mxops.nn._blocks import QActivation as QActivation
 from mxops.nn._conversion import convert as convert
 from mxops.nn._layers import QConv1D as QConv1D
@@ -15,6 +15,7 @@ from mxops.nn._restoring import restore as restore
 from mxops.nn._summarizing import summary as summary
 
 globals().update(_blocks.BLOCKS)
+_importing.install()
 
 if typing.TYPE_CHECKING:
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Annotated, ClassVar
 
-from mxops._core import Launch, Operator, Parameters, Shape, Spec, Tensor
+from mxops._core import Launch, Operator, Parameters, Shape, Spec, Tensor, straight_through
 from mxops._core.literals import Literal
 from mxops._core.parameters import Flag, OptionalAxis, integer, literal, require
 from mxops._core.reduction import grouping
@@ -63,28 +63,13 @@ class FakeQuantizeProp(Operator, op_type="mxops_fake_quantize"):
             steps = tuple(x.shape[axis] for axis in resolve_axes([self.axis], x.shape))
         return [x, Spec(steps, x.dtype)], x
 
-    def _scaled(self, x: Tensor, step: Tensor) -> tuple[Tensor, Tensor]:
-        """x / step, and the step in a form that broadcasts."""
-        step = step.for_arithmetic()
-        is_valid = step > 0
-        step = step * (is_valid / is_valid)  # NaN otherwise.
-        step = step.reshape(()) if self.axis is None else step.unsqueeze(self._shared_axes(x.shape))
-        return x.for_arithmetic() / step, step
-
-    def _level(self, clipped: Tensor) -> Tensor:
-        return binary_sign(clipped) if self.is_binary else clipped.round_small()
-
     def formula(self, x: Tensor, step: Tensor) -> Tensor:
-        scaled, step = self._scaled(x, step)
-        return self._level(scaled.clip(*self.bounds)) * step
-
-    def gradient_formula(self, gradient: Tensor, x: Tensor, step: Tensor) -> list[Tensor]:
-        scaled, _ = self._scaled(x, step)
-        clipped = scaled.clip(*self.bounds)
-        is_inside = clipped == scaled
-        slope = self._level(clipped) - clipped * is_inside
-        total = (gradient.for_arithmetic() * slope).sum(self._shared_axes(x.shape))
-        return [is_inside.choose(gradient, 0), total.reshape(step.shape)]
+        step = step.for_arithmetic().positive()
+        step = step.reshape(()) if self.axis is None else step.unsqueeze(self._shared_axes(x.shape))
+        clipped = (x.for_arithmetic() / step).clip(*self.bounds)
+        if self.is_binary:
+            return straight_through(binary_sign(clipped), clipped) * step
+        return clipped.round_small() * step
 
     def _launch(self, kernel: str, x: Tensor) -> Launch:
         low, high = self.bounds

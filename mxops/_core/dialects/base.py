@@ -39,5 +39,9 @@ class Dialect(Generic[Value]):
     def straight_through(self, y: Tensor, value: Tensor, surrogate: Tensor) -> Value | Tensor:
         return value
 
+    def positive(self, y: Tensor, x: Tensor) -> Value | Tensor:
+        is_valid = x > 0
+        return x * (is_valid / is_valid)
+
     def softplus(self, y: Tensor, x: Tensor) -> Value | Tensor:
         return x.maximum(0) + (-abs(x)).exp().log1p()

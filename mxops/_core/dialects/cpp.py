@@ -42,6 +42,7 @@ OPERATIONS = {
     "full_like",
     "broadcast",
     "detach",
+    "positive",
     "straight_through",
 }
 

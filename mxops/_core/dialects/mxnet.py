@@ -7,7 +7,7 @@ Where it can, it uses those that MXNet fuses on a GPU: the scalar forms, ``elemw
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 
@@ -42,6 +42,7 @@ BINARY = {
     "less_equal": ("lesser_equal", "_lesser_equal_scalar", "_greater_equal_scalar"),
     "equal": ("equal", "_equal_scalar", "_equal_scalar"),
 }
+ELEMWISE = ("add", "sub", "mul", "div")
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +59,11 @@ def variable() -> Step:
 
 
 class MXNetDialect(Dialect[Step]):
+    def __init__(self, known: Mapping[Tensor, Step], *, extents_agree: bool = True) -> None:
+        """Without `extents_agree`, one input's UNKNOWN extent may be 1 where another's is not."""
+        super().__init__(known)
+        self.extents_agree = extents_agree
+
     def step(self, op: str, *inputs: Tensor | Step, **attrs: object) -> Step:
         steps = [self.render(x) if isinstance(x, Tensor) else x for x in inputs]
         return Step(op, steps, {name: str(value) for name, value in attrs.items()})
@@ -77,12 +83,25 @@ class MXNetDialect(Dialect[Step]):
             return self.step(with_right, a, scalar=b.detail)
         if _is_attribute(a, y.op) and b.op != "constant" and with_left:
             return self.step(with_left, b, scalar=a.detail)
-        # On a GPU these touch float16 in pairs, and have no int8.
-        if a.shape == b.shape and y.dtype == "float32" and name in ("add", "sub", "mul", "div"):
+        if a.shape == b.shape and self._has_elemwise_form(y):
             return self.step(f"elemwise_{name}", a, b)
         if min(len(a.shape), len(b.shape)) > MAX_BROADCAST_RANK:
-            a, b = _expanded(y, a, b)
+            a, b = _expanded(y, self._as_large_as(y))
         return self.step(f"broadcast_{name}", a, b)
+
+    def _has_elemwise_form(self, y: Tensor) -> bool:
+        # On a GPU these touch float16 in pairs, and have no int8.
+        return y.op in ELEMWISE and y.dtype == "float32" and self.extents_agree
+
+    def _as_large_as(self, y: Tensor) -> Tensor | None:
+        """Something with the shape of `y`, from its operands. None if that takes no array."""
+        whole = [x for x in y.operands if x.shape == y.shape and x.op != "constant"]
+        if whole and self.extents_agree:
+            return whole[0]
+        if UNKNOWN not in y.shape:
+            return None
+        first, *others = (x.cast(y.dtype).full_like(0) for x in y.operands if x.shape)
+        return sum(others, first)
 
     def constant(self, y: Tensor) -> Step:
         # MXNet parses a parameter with less than double precision, unless it is a whole number.
@@ -140,11 +159,12 @@ class MXNetDialect(Dialect[Step]):
         return raised if high.detail == math.inf else raised.minimum(high)
 
     def choose(self, y: Tensor, *operands: Tensor) -> Step:
-        expanded = _expanded(y, *operands)
-        if sum(x.op == "input" and UNKNOWN in x.shape for x in ordered([y])) < 2:
+        like = self._as_large_as(y)
+        expanded = _expanded(y, like)
+        if like is None or sum(x.op == "input" and UNKNOWN in x.shape for x in ordered([y])) < 2:
             return self.step("where", *expanded)
         # Two free extents need not be equal, and `where` would not notice.
-        return self.step("where", *(self.step("broadcast_like", x, expanded[0]) for x in expanded))
+        return self.step("where", *(self.step("broadcast_like", x, like) for x in expanded))
 
     def max(self, y: Tensor, x: Tensor) -> Step:
         return self._reduce("max", x, y.detail)
@@ -217,6 +237,8 @@ class MXNetDialect(Dialect[Step]):
         return value
 
     def broadcast(self, y: Tensor, x: Tensor, like: Tensor | None = None) -> Step:
+        if like is not None and len(y.shape) <= MAX_BROADCAST_RANK:
+            return self.step("broadcast_like", x, like)
         axes = tuple(axis for axis, extent in enumerate(x.shape) if extent != y.shape[axis])
         groups = [axes] if len(y.shape) <= MAX_BROADCAST_RANK else [(axis,) for axis in axes]
         value = self.render(x)
@@ -276,16 +298,12 @@ def _swaps_two_runs(axes: Sequence[int]) -> bool:
     return sum(b != a + 1 for a, b in zip(axes[start:], axes[start + 1 :])) == 1
 
 
-def _expanded(y: Tensor, *operands: Tensor) -> list[Tensor]:
-    """All with the shape of `y`."""
-    like = next((x for x in operands if x.shape == y.shape and x.op != "constant"), None)
-    if like is None and UNKNOWN in y.shape:
-        a, *others = (x.cast(y.dtype).full_like(0) for x in operands if x.shape)
-        like = sum(others, a)
+def _expanded(y: Tensor, like: Tensor | None) -> list[Tensor]:
+    """Its operands, all with its shape."""
 
     def expand(x: Tensor) -> Tensor:
         if like is not None and x.op == "constant" and x.detail == 0 and x.dtype == like.dtype:
             return like.full_like(0)
         return x.broadcast_like(y if like is None else like)
 
-    return [expand(x) for x in operands]
+    return [expand(x) for x in y.operands]
