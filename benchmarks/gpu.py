@@ -8,7 +8,9 @@ from typing import Any
 
 import mxops
 from mxops._graph import CUSTOM, VARIABLE, Graph, Node
+from mxops._graph.shapes import infer
 from mxops._runtime import backend
+from mxops.ops.fake_quantize import FakeQuantizeProp
 from mxops.testing._modes import as_block
 
 import mxnet as mx
@@ -17,7 +19,7 @@ from mxnet import gluon
 from mxnet.gluon.model_zoo import vision
 
 import training
-from chained import chained_levels, chained_weight
+from chained import chained_levels, chained_step, chained_weight
 from rows import SIX, Row
 from timing import Runner, race, ratio, repeating
 from topic import Case, Results, Table, duration, number
@@ -26,7 +28,8 @@ TITLE = "On a GPU"
 PROCESSES: list[dict[str, str]] = [{}]
 
 IMAGES = (64, 3, 224, 224)
-STEP = "ResNet-18 step, W2A2"
+STEPS = ("ResNet-18 step, DoReFa W2A2", "ResNet-18 step, learned W2A2")
+CALIBRATION_IMAGES = 8
 STATIC = {"static_alloc": True, "static_shape": True}
 BITS = 2
 
@@ -72,11 +75,17 @@ def _operator(row: Row) -> Case:
 def _chained(net: gluon.HybridBlock) -> gluon.HybridBlock:
     """The same net, with built-ins chained by hand in each quantizer's place."""
     graph = Graph.of(net(mx.sym.var("data")))
+    infer(graph, {"data": IMAGES})
     built: dict[Node, Any] = {}
     for node in graph:
         inputs = [built[value.producer] for value in node.inputs]
         if node.op == VARIABLE:
             built[node] = mx.sym.var(node.name, attr=dict(node.attributes))
+        elif isinstance(quantizer := node.operator, FakeQuantizeProp):
+            x, step = inputs
+            rank = len(node.output.shape)
+            shape = [-1 if axis == quantizer.axis else 1 for axis in range(rank)]
+            built[node] = chained_step(x, step.reshape(shape), *quantizer.bounds)
         elif node.op == CUSTOM:
             built[node] = BY_HAND[node.label.removeprefix("mxops_")](*inputs)
         else:
@@ -85,23 +94,28 @@ def _chained(net: gluon.HybridBlock) -> gluon.HybridBlock:
     return gluon.SymbolBlock(built[node], mx.sym.var("data"), net.collect_params())
 
 
-def _step() -> Case:
+def _steps() -> Iterator[Case]:
     random = np.random.default_rng(0)
     images = mx.nd.array(random.normal(size=IMAGES))
     labels = mx.nd.array(random.integers(1000, size=len(images)))
     plain = vision.resnet18_v1()
     plain.initialize(mx.init.Xavier())
     plain(images)
-    low_bit = mxops.nn.convert(plain, BITS, BITS, verbose=False)
-    nets = {
-        "float32": plain,
-        "Custom": low_bit,
-        "inline": mxops.inline(low_bit, images),
-        "built-ins": _chained(low_bit),
-    }
-    for net in nets.values():
-        net.hybridize(**STATIC)
-    return Case(STEP, race({k: training.stepping(v, images, labels) for k, v in nets.items()}, 11))
+    low_bit_nets = (
+        mxops.nn.convert(plain, BITS, BITS, verbose=False),
+        mxops.nn.quantize(plain, images[:CALIBRATION_IMAGES], BITS, BITS, verbose=False),
+    )
+    for label, low_bit in zip(STEPS, low_bit_nets):
+        nets = {
+            "float32": plain,
+            "Custom": low_bit,
+            "inline": mxops.inline(low_bit, images),
+            "built-ins": _chained(low_bit),
+        }
+        for net in nets.values():
+            net.hybridize(**STATIC)
+        steps = {name: training.stepping(net, images, labels) for name, net in nets.items()}
+        yield Case(label, race(steps, 11))
 
 
 def measure() -> Iterator[Case]:
@@ -110,17 +124,16 @@ def measure() -> Iterator[Case]:
         raise SystemExit("MXNet sees no GPU.")
     with gpus[0]:
         yield from map(_operator, ROWS)
-        yield _step()
+        yield from _steps()
 
 
 def table(results: Results) -> Table:
     contenders = ("Custom", "inline", "built-ins")
-    rows = [
-        [case, *(duration(samples[who]) for who in contenders)] for case, samples in results.items()
-    ]
-    step = results[STEP]
-    rows.append(
-        ["Times float32's step", *(number(ratio(step[who], step["float32"])) for who in contenders)]
-    )
-    note = f"Forward and backward. The step is on {'x'.join(map(str, IMAGES))}."
+    rows = []
+    for case, samples in results.items():
+        rows.append([case, *(duration(samples[who]) for who in contenders)])
+        if case in STEPS:
+            ratios = (ratio(samples[who], samples["float32"]) for who in contenders)
+            rows.append(["Times float32's step", *map(number, ratios)])
+    note = f"Forward and backward. The steps are on {'x'.join(map(str, IMAGES))}."
     return Table(["", "`Custom` nodes", "`mxops.inline`", "Built-ins"], rows, note)

@@ -25,6 +25,10 @@ from options import add_bits, count, positive, rate, seed
 LEAST_SIZE = 16
 """What two 5x5 convolutions and two poolings leave a pixel of."""
 CALIBRATION_IMAGES = 1000
+WARM_UP = 1 / 12
+"""Of the updates after --quantize. Adam's first would move every weight by the whole rate."""
+STEP_RATE = 10
+"""Times the weights' rate, after --quantize. The fitted steps are not the best to train with."""
 CHECKPOINT = "checkpoint.npz"
 
 
@@ -85,7 +89,9 @@ def starting_net(
     wanted = {"weight_bits": 32, "act_bits": 32, **task}
     load_weights(net, Checkpoint.load(args.quantize / CHECKPOINT, wanted))
     chosen = np.random.default_rng(args.seed).permutation(len(train.labels))[:CALIBRATION_IMAGES]
-    return quantize(net, train.images[chosen], args.weight_bits, args.act_bits)
+    net = quantize(net, train.images[chosen], args.weight_bits, args.act_bits)
+    net.collect_params(".*log_step").setattr("lr_mult", STEP_RATE)
+    return net
 
 
 def accuracy(net: gluon.Block, test: Split, device: mx.Context) -> float:
@@ -163,7 +169,9 @@ def run(args: argparse.Namespace) -> None:
     if args.quantize:
         print(f"start: test accuracy {accuracy(fast, test, devices[0]):.2f}%", flush=True)
     parameters, epochs = net.collect_params(), args.epochs
-    schedule = mx.lr_scheduler.CosineScheduler(max(epochs, 1) * steps, base_lr=args.lr)
+    updates = max(epochs, 1) * steps
+    warm_up = int(WARM_UP * updates) if args.quantize else 0
+    schedule = mx.lr_scheduler.CosineScheduler(updates, base_lr=args.lr, warmup_steps=warm_up)
     adam = ResumableAdam(
         state.moments,
         learning_rate=args.lr,
@@ -218,11 +226,7 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
     )
     add("--epochs", type=count, help="default: 2, or 15 on the digits; half with --quantize")
     add("--batch-size", type=positive, default=100, help="per worker")
-    add(
-        "--lr",
-        type=rate,
-        help="Adam's, before cosine decay; default: 3e-3, or 1e-3 with --quantize",
-    )
+    add("--lr", type=rate, default=3e-3, help="Adam's, before cosine decay")
     add("--seed", type=seed, default=1, metavar="N")
     add("--out", type=Path, default=Path("out/lowbit"), metavar="DIR")
     add("--resume", action="store_true", help="go on from the checkpoint in --out")
@@ -242,8 +246,6 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
         args.epochs = (2 if args.data else 15) // (2 if args.quantize else 1)
     if args.inline is None:
         args.inline = bool(args.gpus)
-    if args.lr is None:
-        args.lr = 1e-3 if args.quantize else 3e-3
     return args
 
 

@@ -1,6 +1,8 @@
 """`mxops.inline` on whole nets. The conformance suite has it for each operator."""
 
+import cProfile
 import json
+import pstats
 
 import mxops
 from mxops._runtime import backend
@@ -295,3 +297,17 @@ def test_a_slope_that_overflows_outside_a_clip_stays_out():
     x = np.float32([0, 100])
     fast = mxops.inline(capped.block(), mx.nd.array(x))
     assert imperative(fast, [x], np.ones_like(x))[1][0].tolist() == [1, 0]
+
+
+def test_the_work_of_inlining_is_linear_in_the_depth():
+    def calls(depth):
+        x = mx.sym.var("x")
+        for _ in range(depth):
+            x = x + mxops.nn.QDense(3, weight_bits=2, input_quantizer=mxops.nn.LearnedQuantizer(4))(
+                x
+            )
+        with cProfile.Profile() as profile:
+            mxops.inline(x, {"x": (1, 3)})
+        return pstats.Stats(profile).total_calls
+
+    assert calls(20) < 4.2 * calls(5)

@@ -68,6 +68,7 @@ def _splice(
     graph: Graph, node: Node, inputs: list[Tensor], result: Tensor, trainable: bool
 ) -> None:
     """Adds the nodes of a formula. The Custom node becomes the last of them."""
+    # A dialect may go by the operator that makes an input.
     placed = {Step(value.producer.op): value for value in node.inputs}
     # The legacy operators don't take scalars.
     known = {x: step if x.shape else _reshaped(step, (1,)) for x, step in zip(inputs, placed)}
@@ -80,15 +81,17 @@ def _splice(
         return
     # Such as __ctx_group__, which puts a node on a device.
     hints = {name: text for name, text in node.attributes.items() if name.startswith("__")}
+    clips = []
     for number, step in enumerate(ordered([last])):
         wired, attributes = [placed[each] for each in step.operands], {**hints, **step.attrs}
         if step is last:
             node.become(step.op, *wired, **attributes)
         elif step not in placed:
             placed[step] = graph.add(step.op, f"{node.name}_step{number}", *wired, **attributes)
-    for each in [*(value.producer for value in placed.values()), node][len(inputs) :]:
-        if trainable and each.op == "clip":
-            _guard_clip(graph, each, hints)
+        if trainable and step.op == "clip" and step.operands:
+            clips.append(node if step is last else placed[step].producer)
+    for clip in clips:  # Only now are the readers of their inputs known.
+        _guard_clip(graph, clip, hints)
 
 
 def _extents_agree(node: Node) -> bool:
@@ -103,7 +106,8 @@ def _guard_clip(graph: Graph, clip: Node, hints: Mapping[str, str]) -> None:
     if x.sole_reader is None or x.producer.op not in WITH_OWN_GRADIENT:
         # MXNet merges equal nodes, and must not merge the guards of unequal clips.
         bounds = {f"__{key}__": clip.attributes[key] for key in ("a_min", "a_max")}
-        clip.rewire([graph.add("_mul_scalar", f"{clip.name}_input", x, scalar=1, **hints, **bounds)])
+        guard = graph.add("_mul_scalar", f"{clip.name}_input", x, scalar=1, **hints, **bounds)
+        clip.rewire([guard])
 
 
 def _reshaped(step: Step, shape: tuple[int, ...]) -> Step:

@@ -88,7 +88,8 @@ def _first_of_its_shape(x: Tensor) -> Tensor:
 
 
 def _is_exponential(step: Step) -> bool:
-    return _is_exponential(step.operands[0]) if step.op == "Cast" and step.operands else step.op == "exp"
+    source = step.operands[0] if step.op == "Cast" and step.operands else step
+    return source.op == "exp"
 
 
 def _is_within(x: Tensor, limit: float) -> bool:
