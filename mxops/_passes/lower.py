@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Container
+from collections.abc import Container, Mapping
 
 from mxops._core import FLOATS, Operator, Spec, Tensor
-from mxops._core.dialects.mxnet import MXNetDialect, Step, variable
+from mxops._core.dialects.mxnet import MXNetDialect, Step
 from mxops._core.dialects.trainable_mxnet import TrainableMXNetDialect
 from mxops._core.trainable import trainable_formula
 from mxops._core.walking import ordered
 from mxops._graph import Graph, Node, Value
 
 import mxnet as mx
+
+WITH_OWN_GRADIENT = frozenset({"elemwise_div", "exp"})
+"""Some of the operators that read the incoming gradient, and don't just hand on its array."""
 
 
 def input_tensors(prop: Operator, node: Node) -> list[Tensor]:
@@ -65,10 +68,12 @@ def _splice(
     graph: Graph, node: Node, inputs: list[Tensor], result: Tensor, trainable: bool
 ) -> None:
     """Adds the nodes of a formula. The Custom node becomes the last of them."""
-    placed = {variable(): value for value in node.inputs}
+    # A dialect may go by the operator that makes an input.
+    placed = {Step(value.producer.op): value for value in node.inputs}
     # The legacy operators don't take scalars.
     known = {x: step if x.shape else _reshaped(step, (1,)) for x, step in zip(inputs, placed)}
-    last = (TrainableMXNetDialect if trainable else MXNetDialect)(known).render(result)
+    dialect = TrainableMXNetDialect if trainable else MXNetDialect
+    last = dialect(known, extents_agree=_extents_agree(node)).render(result)
     if not result.shape and mx.is_np_shape():
         last = _reshaped(last, ())
     if last in placed:
@@ -76,12 +81,33 @@ def _splice(
         return
     # Such as __ctx_group__, which puts a node on a device.
     hints = {name: text for name, text in node.attributes.items() if name.startswith("__")}
+    clips = []
     for number, step in enumerate(ordered([last])):
         wired, attributes = [placed[each] for each in step.operands], {**hints, **step.attrs}
         if step is last:
             node.become(step.op, *wired, **attributes)
         elif step not in placed:
             placed[step] = graph.add(step.op, f"{node.name}_step{number}", *wired, **attributes)
+        if trainable and step.op == "clip" and step.operands:
+            clips.append(node if step is last else placed[step].producer)
+    for clip in clips:  # Only now are the readers of their inputs known.
+        _guard_clip(graph, clip, hints)
+
+
+def _extents_agree(node: Node) -> bool:
+    """Whether one input has all the free extents of the others, at every size that was tried."""
+    free = [{seen for seen in value.extents if len(set(seen)) > 1} for value in node.inputs]
+    return all(each <= max(free, key=len) for each in free)
+
+
+def _guard_clip(graph: Graph, clip: Node, hints: Mapping[str, str]) -> None:
+    """Unfused, its backward pass overwrites a gradient that it should add to."""
+    (x,) = clip.inputs
+    if x.sole_reader is None or x.producer.op not in WITH_OWN_GRADIENT:
+        # MXNet merges equal nodes, and must not merge the guards of unequal clips.
+        bounds = {f"__{key}__": clip.attributes[key] for key in ("a_min", "a_max")}
+        guard = graph.add("_mul_scalar", f"{clip.name}_input", x, scalar=1, **hints, **bounds)
+        clip.rewire([guard])
 
 
 def _reshaped(step: Step, shape: tuple[int, ...]) -> Step:
