@@ -294,6 +294,10 @@ def test_a_layer_that_stays_in_float_is_right_and_small(reason, tmp_path, capsys
     assert 0 < stored.size - params["weight0"].size * bits / 8 < 400
 
 
+def test_a_vector_without_a_batch_stays_outside():
+    assert "FullyConnected" in check(dense(act(S.var("data")), 3, flatten=False), (3,))
+
+
 def test_a_layer_outside_is_named_and_its_weights_are_packed(capsys):
     graph = conv(act(S.var("data").expand_dims(2)), kernel=(1, 3, 3), name="deep")
     assert "Convolution" in check(graph)

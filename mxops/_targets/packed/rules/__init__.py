@@ -21,6 +21,8 @@ def rule_for(node: Node) -> Rule:
         raise OutsideError(f"it computes in {dtype}")
     if not all(value.shapes for value in values):
         raise OutsideError("its shape is unknown")
+    if len(node.output.shape) < 2:
+        raise OutsideError("its result has no axis of channels")
     rule = next(filter(None, (recognize(node) for recognize in RECOGNIZERS)), None)
     if rule is None:
         raise OutsideError("the engine has no such step")
