@@ -269,6 +269,13 @@ def test_anything_else_lies_between_programs(build, wanted):
     assert check(build(S.var("data"))) == wanted
 
 
+def test_a_run_with_too_many_inputs_becomes_two_programs():
+    x = data = S.var("data")
+    for _ in range(17):
+        x = conv(act(x), 2, 2) + S.sin(data)
+    assert [op for op in check(x, (2, 2, 3, 3), verify=False) if op != "sin"] == [PROGRAM] * 2
+
+
 def save(graph, params, prefix):
     states = {name: params[name] for name in graph.list_auxiliary_states()}
     weights = {name: array for name, array in params.items() if name not in states}
