@@ -441,6 +441,14 @@ def test_summary_counts_what_it_did_before_packing(tmp_path):
     assert sum(row.packed_bytes for row in after) == stored.size
 
 
+def test_summary_counts_by_the_samples_of_the_model_not_those_of_a_program(tmp_path):
+    graph = dense(act(S.var("data").reshape((-1, 6))), 6)
+    packed = to_packed(graph, random_params(graph, SHAPE), {"data": SHAPE}, verbose=False)
+    mxops.save(packed, tmp_path / "small")
+    rows = measure(mxops.load(tmp_path / "small"), mx.nd.ones(SHAPE))
+    assert sum(row.macs for row in rows) == 32 * 7 * 6 * 10
+
+
 def test_a_fault_in_the_packing_is_refused_by_name(monkeypatch):
     right = layers._by_filter
     monkeypatch.setattr(layers, "_by_filter", lambda *given: right(*given)[:, ::-1])

@@ -114,13 +114,15 @@ class _Tally:
         parameters: Iterable[gluon.Parameter],
         store: object,
         layers: Iterable[tuple[str, StepFacts]],
+        images: int,
     ) -> list[Row]:
         """A row for each layer, then the node's own, with the bytes that are no weights."""
         rows = []
         self.add_parameters(row, parameters)
         for name, step in layers:
-            shape = self.samples, step.channels, step.rows, step.columns
-            layer = Row(name or row.name, str(shape), bits=step.weight_bits, macs=step.products)
+            shape = images, step.channels, step.rows, step.columns
+            macs = step.products * images // self.samples
+            layer = Row(name or row.name, str(shape), bits=step.weight_bits, macs=macs)
             if (store, step.weight_offset) not in self.counted:
                 self.counted.add((store, step.weight_offset))
                 layer.parameters = step.weight_count
@@ -187,10 +189,9 @@ def _node_rows(block: gluon.SymbolBlock, inputs: Any, tally: _Tally) -> Iterator
         row = Row(f"{block_name(node)} ({node.label})", str(output.shape))
         row.bits = quantizer.bits if quantizer else None
         if isinstance(node.operator, PackedOperator):
-            layers = node.operator.layers(*(arrays[value].shape for value in node.inputs))
-            yield from tally.add_packed(
-                row, parameters, node.inputs[node.operator.weights_at], layers
-            )
+            shapes = [arrays[value].shape for value in node.inputs]
+            store, layers = node.inputs[node.operator.weights_at], node.operator.layers(*shapes)
+            yield from tally.add_packed(row, parameters, store, layers, images=shapes[0][0])
             continue
         if linear := Linear.of(node):
             bits = linear.weight_quantizer.bits if linear.weight_quantizer else None

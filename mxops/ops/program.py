@@ -55,7 +55,7 @@ class PackedOperator(Operator):
         super().__init__(**given)
 
     def layers(self, *shapes: Shape) -> list[tuple[str, engine.StepFacts]]:
-        """The steps that have weights, with their names if they have any, for inputs like these."""
+        """The steps that have weights, with any names. They count products for one of axis 0."""
         return []
 
 
