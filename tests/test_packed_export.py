@@ -391,6 +391,13 @@ def test_numpy_mode():
     np.testing.assert_allclose(run(packed, params, x.asnumpy())[0], wanted, atol=1e-5)
 
 
+def test_numpy_spellings_stay_in_the_program():
+    x, np_ = first(S.var("data")).as_np_ndarray(), S.np
+    gate = S.npx.sigmoid(x.mean((2, 3), keepdims=True))
+    y = (1 - np_.tanh(np_.negative(x)) + np_.abs(x)) * gate
+    assert check(y.max((2, 3)).as_nd_ndarray()) == [PROGRAM]
+
+
 def test_a_packed_model_packs_again_and_goes_to_no_other_target():
     graph = post_activation(S.var("data"))
     packed, params = to_packed(graph, random_params(graph, SHAPE), {"data": SHAPE})

@@ -16,6 +16,9 @@ from mxops.ops.upsample import UpsampleProp
 
 import numpy as np
 
+REDUCTIONS = {"mean": "avg", "_npi_mean": "avg", "max": "max", "_np_max": "max"}
+"""With the kind of pooling that each is."""
+
 
 def _concatenation(node: Node) -> Rule | None:
     """Each part is written where it belongs."""
@@ -86,10 +89,10 @@ def _whole_image(node: Node) -> str | None:
         return node.settings["pool_type"] if node.settings["global_pool"] and is_first else None
     if node.op == "_contrib_AdaptiveAvgPooling2D":
         return "avg" if set(node.settings["output_size"]) <= {1} else None
-    if node.op in ("mean", "max") and node.settings["axis"] and rank > 2:
+    if node.op in REDUCTIONS and node.settings["axis"] and rank > 2:
         axes = {axis % rank for axis in node.settings["axis"]}
-        axes = set(range(rank)) - axes if node.settings["exclude"] else axes
-        return {"mean": "avg", "max": "max"}[node.op] if axes == set(range(2, rank)) else None
+        axes = set(range(rank)) - axes if node.settings.get("exclude") else axes
+        return REDUCTIONS[node.op] if axes == set(range(2, rank)) else None
     return None
 
 

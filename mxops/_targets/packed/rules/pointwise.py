@@ -20,6 +20,7 @@ import numpy as np
 
 OTHER_FUNCTIONS = {"Activation", "LeakyReLU", "softsign", "erf", "exp", "expm1", "log", "log1p"}
 OTHER_FUNCTIONS |= {"sqrt", "square", "sin", "cos", "arctan", "_power_scalar", "smooth_l1"}
+NUMPY_NAMES = {"_npx_sigmoid": "sigmoid", "_npi_tanh": "tanh", "_npi_absolute": "abs"}
 
 
 def _each(data: Value, change: Callable[..., Term], *constants: Array) -> Rule:
@@ -37,7 +38,7 @@ def _affine(node: Node) -> Rule | None:
     data = node.inputs[0]
     if affine := Affine.of(node):
         return _each(affine.data, Term.scaled, affine.gain, affine.shift)
-    if node.op in ("negative", "_rminus_scalar"):
+    if node.op in ("negative", "_npi_negative", "_rminus_scalar", "_npi_rsubtract_scalar"):
         return _each(data, lambda term: term.scaled(-1, node.settings.get("scalar", 0)))
     return _each(data, lambda term: term) if is_identity(node) else None
 
@@ -47,8 +48,8 @@ def _leak(term: Term, slopes: Array) -> Term:
 
 
 def _activation(node: Node) -> Rule | None:
-    data = node.inputs[0]
-    kind = node.settings["act_type"] if node.op in ("Activation", "LeakyReLU") else node.op
+    data, op = node.inputs[0], NUMPY_NAMES.get(node.op, node.op)
+    kind = node.settings["act_type"] if op in ("Activation", "LeakyReLU") else op
     if clip := Clip.of(node):
         return _each(data, lambda term: term.clipped(clip.low, clip.high))
     if kind in ("sigmoid", "tanh") or isinstance(node.operator, TanhProp):
