@@ -101,20 +101,21 @@ def _pooling(node: Node) -> Rule | None:
     pool = Pool(kind, (0, 0), (1, 1), (0, 0), False, False) if kind else Pool.of(node)
     if pool is None:
         return None
-    sizes = zip(pool.kernel, pool.stride, pool.pad)
-    stays_inside = kind or all(p + (s if pool.rounds_up else 1) <= k for k, s, p in sizes)
-    if not stays_inside or (pool.kind, pool.rounds_up) not in (
-        ("max", True),
-        ("max", False),
-        ("avg", False),
-    ):
+    if pool.kind not in ("max", "avg"):
         raise OutsideError("the engine has no such pooling")
-    slides = windows(pool.kernel, pool.stride, (1, 1), pool.pad, pool.pad)
+    # To round the size up is to pad the end further, with what no average counts.
+    after = tuple(p + (s - 1) * pool.rounds_up for p, s in zip(pool.pad, pool.stride))
+    counts_padding = pool.kind == "avg" and pool.counts_padding and any(pool.pad)
+    if counts_padding and after != pool.pad:
+        raise OutsideError("it rounds its size up, and counts its padding")
+    if not kind and any(margin >= kernel for margin, kernel in zip(after, pool.kernel)):
+        raise OutsideError("a window could lie wholly in its padding")
 
     def maximum(builder: ProgramBuilder, term: Term) -> Term:
         """Right after the step that makes its rows, so that those never leave the cache."""
         term, rest = _without_rising(term)
         term.write(buffer := Buffer(term.stream.channels), 0)
+        slides = windows(pool.kernel, pool.stride, (1, 1), pool.pad, pool.pad)
         source = "maximum", buffer, *slides, int(pool.rounds_up)
         return rest(builder.begin(node.name, buffer.channels, *source, after=term.stream))
 
@@ -122,7 +123,8 @@ def _pooling(node: Node) -> Rule | None:
         if pool.kind == "max":
             return [maximum(builder, term) for term in builder.flows[data]]
         buffer = builder.stored(data)
-        source = "average", buffer, *slides, int(pool.counts_padding)
+        slides = windows(pool.kernel, pool.stride, (1, 1), pool.pad, after)
+        source = "average", buffer, *slides, int(counts_padding)
         return [builder.begin(node.name, buffer.channels, *source).scaled(buffer.unit)]
 
     return Rule([data], build)
