@@ -187,6 +187,9 @@ ONE_PROGRAM = {
     "gated": gated,
     "shuffled_by_hand": shuffled_by_hand,
     "halves": halves,
+    "channel_shuffle": lambda x: halves(
+        first(x).reshape((0, -4, 2, -1, -2)).swapaxes(1, 2).reshape((0, -3, -2))
+    ),
     "depth_to_space": lambda x: S.depth_to_space(first(x), 2),
     "shuffled_sum": lambda x: mxops.pixel_shuffle(first(x) + x, 2),
     "sum_with_the_input": lambda x: conv(act(x)) + x,

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
 
 from mxops._core import UNKNOWN
-from mxops._graph import CUSTOM, Graph, Node, Value
+from mxops._graph import CUSTOM, Graph, Node
 from mxops._graph.kinds import RESHAPES
 from mxops._graph.running import evaluate
 from mxops._graph.sizes import Probe
@@ -14,9 +13,9 @@ from mxops.ops.pixel_shuffle import PixelShuffleProp
 
 import numpy as np
 
-TRANSPOSITIONS = {"transpose", "_np_transpose", "SwapAxis"}
-ODD_SIZE = (3, 5, 7)
-"""Images, rows and columns at which a chain shows that it holds no size of its own."""
+MOVES = RESHAPES | {"transpose", "_np_transpose", "SwapAxis"}
+ODD_BATCH, ODD_IMAGE = 3, (5, 7)
+"""At which a chain shows that it holds no size of its own."""
 
 
 def respell_for_engine(graph: Graph) -> None:
@@ -26,7 +25,7 @@ def respell_for_engine(graph: Graph) -> None:
         elif node.op == "SliceChannel" and not node.settings["squeeze_axis"]:
             _slice_each(graph, node)
         elif node.op in RESHAPES and len(node.output.shape) == 4:
-            _find_pixel_shuffle(graph, node)
+            _find_shuffle(graph, node)
 
 
 def _flatten_first(graph: Graph, node: Node) -> None:
@@ -49,36 +48,30 @@ def _slice_each(graph: Graph, node: Node) -> None:
         graph.replace(value, part.typed_like(value))
 
 
-def _find_pixel_shuffle(graph: Graph, node: Node) -> None:
-    """Among reshapings and transpositions, by what they do to numbered elements."""
+def _find_shuffle(graph: Graph, node: Node) -> None:
+    """Of pixels or channels, among reshapings and transpositions, by what they do to numbers."""
     data = node.inputs[0]
-    while (
-        len(data.shape) > 4 and data.sole_reader and data.producer.op in RESHAPES | TRANSPOSITIONS
-    ):
+    while len(data.shape) > 4 and data.sole_reader and data.producer.op in MOVES:
         data = data.producer.inputs[0]
     if data is node.inputs[0] or len(data.shape) != 4 or data.shape[1] == UNKNOWN:
         return
-    (_, channels, *before), (*_, rows, columns) = data.shapes[0], node.output.shapes[0]
-    factors, shape = (
-        (rows // before[0], columns // before[1]),
-        (ODD_SIZE[0], channels, *ODD_SIZE[1:]),
-    )
+    shape = ODD_BATCH, data.shape[1], *ODD_IMAGE
     chain = graph.copy([node.output], {data: "numbered"})
-    if (
-        not min(factors)
-        or channels % math.prod(factors)
-        or not Probe(chain).fitting([{"numbered": shape}])
-    ):
+    if not Probe(chain).fitting([{"numbered": shape}]):
         return
     numbered = np.arange(math.prod(shape), dtype=np.float32).reshape(shape)
     (found,) = evaluate(chain, {"numbered": numbered})
+    if found.shape == shape:
+        channels = found[0, :, 0, 0].astype(np.int32) // math.prod(ODD_IMAGE)
+        if np.array_equal(found, numbered.take(channels, 1, mode="clip")):
+            node.become("take", data, graph.add_parameter(f"{node.name}_order", channels), axis=1)
+        return
+    factors = tuple(after // before for after, before in zip(found.shape[2:], ODD_IMAGE))
+    if len(factors) != 2 or not min(factors) or shape[1] % math.prod(factors):
+        return
     for order in ("CRD", "DCR"):
         settings = {"op_type": PixelShuffleProp.op_type, "factor": factors, "order": order}
-        _shuffle(chain.outputs[0].producer, chain.variables()["numbered"], settings)
+        chain.outputs[0].producer.become(CUSTOM, chain.variables()["numbered"], **settings)
         if np.array_equal(found, evaluate(chain, {"numbered": numbered})[0]):
-            _shuffle(node, data, settings)
+            node.become(CUSTOM, data, **settings)
             return
-
-
-def _shuffle(node: Node, data: Value, settings: Mapping[str, object]) -> None:
-    node.become(CUSTOM, data, **settings)

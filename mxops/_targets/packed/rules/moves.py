@@ -52,6 +52,15 @@ def _slice(node: Node) -> Rule | None:
     return Rule([data], build)
 
 
+def _taking(node: Node) -> Rule | None:
+    if node.op != "take" or node.settings["axis"] != 1:
+        return None
+    data, channels = node.inputs[0], node.inputs[1].constant
+    if channels is None or channels.ndim != 1 or not np.isin(channels, range(data.shape[1])).all():
+        return None
+    return Rule([data], lambda builder: [builder.pick(node.name, data, channels.astype(int))])
+
+
 def _padding(node: Node) -> Rule | None:
     if not (pad := Pad.of(node)):
         return None
@@ -188,4 +197,4 @@ def _spread(
     return term
 
 
-RECOGNIZERS = (_concatenation, _slice, _padding, _flattening, _pooling, _enlarging)
+RECOGNIZERS = (_concatenation, _slice, _taking, _padding, _flattening, _pooling, _enlarging)
