@@ -32,6 +32,10 @@ class Buffer:
     def largest_level(self) -> int:
         return 1 if self.zero is None else int(np.maximum(self.zero, self.top - self.zero).max())
 
+    def unit_for(self, channels: int) -> Array:
+        """Of a step in which each of its own becomes several neighbouring channels."""
+        return np.repeat(self.unit, channels // self.channels) if self.unit.ndim else self.unit
+
 
 @dataclass(frozen=True)
 class StoredWeights:
@@ -78,6 +82,8 @@ class Stream:
     """If it is spread: which channel each of the source's becomes."""
     order: Array | None = None
     """In which the engine takes the source's channels, if that is not theirs."""
+    takes_any_order: bool = False
+    """As the filters of a convolution without groups do."""
     is_shared: bool = False
     """Whether more than its latest result is needed."""
 

@@ -61,10 +61,8 @@ def find_tables(graph: Graph, outside: list[Node]) -> Iterator[Table]:
             numbers = graph.add("Cast", f"{node.name}_numbers", data, dtype="float32")
             shapes = data.shapes
         else:
-            numbers, shapes = (
-                graph.add("_arange", f"{name}_numbers", start=0, stop=rows),
-                ((rows,),),
-            )
+            numbers = graph.add("_arange", f"{name}_numbers", start=0, stop=rows)
+            shapes = ((rows,),)
         column = graph.add("expand_dims", f"{name}_column", numbers, axis=-1)
         column.shapes = tuple((*shape, 1) for shape in shapes)
         found = graph.add("_copy", f"{name}_rows", column)

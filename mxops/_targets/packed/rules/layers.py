@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from mxops._core import Array
+from mxops._core import Array, Shape
 from mxops._graph import Grid, Node, Value
 from mxops._graph.kinds import Linear, Pad
 from mxops._runtime.assembly import FLOAT_BITS
@@ -23,9 +23,8 @@ import numpy as np
 def stored_codes(codes: Array, grid: Grid) -> tuple[StoredWeights, Array]:
     """With what a level is worth. Levels are whole, so they are odd if 0 is none."""
     spacing = 1 if grid.holds_zero else 2
-    return StoredWeights(
-        codes, grid.bits, -int(grid.zero * spacing), spacing
-    ), grid.spacing / spacing
+    weights = StoredWeights(codes, grid.bits, -int(grid.zero * spacing), spacing)
+    return weights, grid.spacing / spacing
 
 
 def _by_filter(array: Array, linear: Linear, groups: int) -> Array:
@@ -79,33 +78,45 @@ def _build(builder: ProgramBuilder, node: Node, linear: Linear) -> Flow:
     settings, name = node.settings, node.name.removesuffix("_fwd")
     groups, filters = settings.get("num_group", 1), builder.channels_of(node.output)
     weights, unit = _weights(linear, groups)
-    data, before = linear.data, settings.get("pad", ())
-    buffer, (levels, obstacle) = None, _integer_input(builder, data, weights)
-    if levels:
-        pad = None if linear.is_transposed or any(before) else Pad.of(data.producer)
-        source, border = data, 0
-        is_absorbed = pad and pad.value is not None and data.producer.inputs[0] in builder.flows
-        if pad and pad.widths and is_absorbed:
-            source, before = data.producer.inputs[0], pad.widths
-            border = round((pad.value or 0) / float(levels.unit))
-        buffer = builder.codes(source, border)
-    buffer = buffer or builder.floats(data)
+    levels, obstacle = _integer_input(builder, linear.data, weights)
+    before = settings.get("pad", ())
+    if levels is None:
+        buffer = builder.floats(linear.data)
+    else:
+        buffer, before = _padded_codes(builder, linear, levels, before)
 
     after = np.subtract(before, settings["adj"]).tolist() if linear.is_transposed else before
-    slides = windows(
-        *(settings.get(key, ()) for key in ("kernel", "stride", "dilate")), before, after
-    )
+    kernel, stride, dilate = (settings.get(key, ()) for key in ("kernel", "stride", "dilate"))
+    slides = windows(kernel, stride, dilate, before, after)
     kind = "transpose" if linear.is_transposed else "convolve"
-    activations = "" if not levels else f"A{1 if levels.are_signs else levels.top.bit_length()}"
-    widths = "float" if weights.bits == FLOAT_BITS else f"W{weights.bits}{activations}{obstacle}"
-    term = builder.begin(
-        f"{name} ({widths})", filters, kind, buffer, filters, groups, *slides, weights
-    )
+    label = f"{name} ({_widths(weights, levels)}{obstacle})"
+    term = builder.begin(label, filters, kind, buffer, filters, groups, *slides, weights)
     if linear.is_transposed:
-        term.stream.destinations = np.tile(np.arange(filters), np.prod(settings["stride"]))
-    data_unit = np.repeat(buffer.unit, filters // groups) if buffer.unit.ndim else buffer.unit
+        term.stream.destinations = np.tile(np.arange(filters), np.prod(stride))
+    else:
+        term.stream.takes_any_order = groups == 1
     bias = np.ravel(linear.bias.constant) if linear.bias else 0  # type: ignore[arg-type]
-    return [term.scaled(unit * data_unit, bias)]
+    return [term.scaled(unit * buffer.unit_for(filters), bias)]
+
+
+def _padded_codes(
+    builder: ProgramBuilder, linear: Linear, levels: Buffer, widths: Shape
+) -> tuple[Buffer, Shape]:
+    """A layer without padding of its own takes over a node's, as the border of its input."""
+    data, border = linear.data, 0
+    pad = None if linear.is_transposed or any(widths) else Pad.of(data.producer)
+    if pad and pad.widths and pad.value is not None and data.producer.inputs[0] in builder.flows:
+        data, widths = data.producer.inputs[0], pad.widths
+        border = round(pad.value / float(levels.unit))
+    return builder.codes(data, border) or builder.floats(data), widths
+
+
+def _widths(weights: StoredWeights, levels: Buffer | None) -> str:
+    if weights.bits == FLOAT_BITS:
+        return "float"
+    if levels is None:
+        return f"W{weights.bits}"
+    return f"W{weights.bits}A{1 if levels.are_signs else levels.top.bit_length()}"
 
 
 def _integer_input(

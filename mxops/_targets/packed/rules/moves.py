@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from itertools import zip_longest
 
 from mxops._core import UNKNOWN, Shape
 from mxops._graph import Node, Value
@@ -31,23 +32,36 @@ def _concatenation(node: Node) -> Rule | None:
     return Rule(node.inputs, lambda b: [term for v in node.inputs for term in b.flows[v]], axes)
 
 
+def _cuts(node: Node) -> list[slice]:
+    """For each axis."""
+    given, cuts = node.settings, [slice(None)] * len(node.output.shape)
+    if node.op == "slice_axis":
+        cuts[given["axis"]] = slice(given["begin"], given["end"])
+    else:
+        ends = zip_longest(given["begin"], given["end"], given["step"])
+        cuts[: len(given["begin"])] = (slice(*each) for each in ends)
+    return cuts
+
+
+def _margins(cut: slice) -> tuple[int, int]:
+    """What it adds before and after, which is 0 or less at any size of the axis."""
+    before, after = -(cut.start or 0), cut.stop or 0
+    if max(before, after) > 0 or cut.step not in (None, 1):
+        raise OutsideError("it takes more than some channels, and margins off an image")
+    return before, after
+
+
 def _slice(node: Node) -> Rule | None:
-    data, rank = node.inputs[0], len(node.output.shape)
     if node.op not in ("slice_axis", "slice"):
         return None
-    given, cuts = node.settings, [slice(None)] * max(rank, 2)
-    if node.op == "slice_axis":
-        cuts[given["axis"] % rank] = slice(given["begin"], given["end"])
-    else:
-        for axis, ends in enumerate(zip(given["begin"], given["end"], given["step"] or [1] * rank)):
-            cuts[axis] = slice(*ends)
-    crops = [cuts[0], *[slice(None), slice(None), *cuts[2:]][-2:]]
-    margins = [margin for cut in crops for margin in (-(cut.start or 0), cut.stop or 0)]
-    if max(margins) > 0 or any(margins[:2]) or any(cut.step not in (None, 1) for cut in crops):
-        raise OutsideError("it takes more than some channels, and margins off an image")
+    (data,), (samples, channels, *image) = node.inputs, _cuts(node)
+    if any(_margins(samples)):
+        raise OutsideError("it takes only some samples")
+    *_, rows, columns = (0, 0), (0, 0), *map(_margins, image)
 
     def build(builder: ProgramBuilder) -> Flow:
-        return [builder.pick(node.name, data, np.arange(data.shape[1])[cuts[1]], margins[2:])]
+        picked = np.arange(data.shape[1])[channels]
+        return [builder.pick(node.name, data, picked, (*rows, *columns))]
 
     return Rule([data], build)
 
@@ -82,9 +96,7 @@ def _flattening(node: Node) -> Rule | None:
         if len(data.shape) == 2:
             return builder.flows[data]
         buffer = builder.stored(data)
-        unit = (
-            np.repeat(buffer.unit, shape[1] // buffer.channels) if buffer.unit.ndim else buffer.unit
-        )
+        unit = buffer.unit_for(shape[1])
         return [builder.begin(node.name, shape[1], "flatten", buffer, shape[1]).scaled(unit)]
 
     return Rule([data], build)
@@ -140,17 +152,21 @@ def _pooling(node: Node) -> Rule | None:
 
 
 def _without_rising(term: Term) -> tuple[Term, Callable[[Term], Term]]:
-    """What keeps the order of values may as well follow their maximum, when they are fewer."""
+    """The term to pool, and what is left to do after that.
+
+    What keeps the order of values may as well follow their maximum, when they are fewer.
+    """
     if term.stream.destinations is not None:
         return term, lambda pooled: pooled
     last, signs = term.result, np.where(term.gain < 0, -1.0, 1.0)
     keeps_order = last.name == "clip" or (last.name == "leak" and (last.constants[0] >= 0).all())
     if keeps_order and last.argument and (signs > 0).all():
         inner, rest = _without_rising(last.argument)
-        return (
-            inner,
-            lambda x: rest(x).apply(last.name, *last.constants).then(term.gain, term.shift),
-        )
+
+        def finish(pooled: Term) -> Term:
+            return rest(pooled).apply(last.name, *last.constants).then(term.gain, term.shift)
+
+        return inner, finish
     return Term(term.stream, last, signs), lambda x: x.then(term.gain * signs, term.shift)
 
 
@@ -187,8 +203,8 @@ def _spread(
         sources = sources.reshape(-1, phases).T.ravel()
     term, *others = builder.flows[data]
     stream, channels = term.stream, len(sources) // phases
-    is_plain_layer = stream.source[0] == "convolve" and stream.source[3] == 1 and not stream.spread
-    if order and is_plain_layer and not (others or stream.is_shared or stream.sinks):
+    is_needed_as_it_is = others or stream.is_shared or stream.sinks
+    if order and stream.takes_any_order and not stream.spread and not is_needed_as_it_is:
         stream.order, stream.destinations = sources, np.argsort(sources) % channels
     else:
         term = builder.pick(name, data, sources)

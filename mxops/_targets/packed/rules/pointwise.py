@@ -106,12 +106,12 @@ def _arithmetic(node: Node) -> Rule | None:
         raise OutsideError("neither operand has the shape of the result, or their ranks differ")
 
     def build(builder: ProgramBuilder) -> Flow:
-        operands = (_with_all_channels(builder, value, output) for value in node.inputs)
-        gains = 1, -1 if sign == "-" else 1
-        (other, other_gain), (main, gain) = sorted(
-            zip(operands, gains),
-            key=lambda each: (each[0].shapes == output.shapes, builder.latest_stream(each[0])),
-        )
+        """It joins the stream of the operand that has the whole shape, and is made last."""
+        other, main = (_with_all_channels(builder, value, output) for value in node.inputs)
+        other_gain, gain = 1, -1 if sign == "-" else 1
+        claims = [(v.shapes == output.shapes, builder.latest_stream(v)) for v in (other, main)]
+        if claims[0] > claims[1]:
+            other, other_gain, main, gain = main, gain, other, other_gain
         term, other_term = _meeting(builder, node.name, main, other)
         term = term.scaled(gain)
         if other_term and sign == "*":
