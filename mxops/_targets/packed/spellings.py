@@ -55,19 +55,20 @@ def _find_shuffle(graph: Graph, node: Node) -> None:
         data = data.producer.inputs[0]
     if data is node.inputs[0] or len(data.shape) != 4 or data.shape[1] == UNKNOWN:
         return
+    sizes = zip(node.output.shapes[0][2:], data.shapes[0][2:])
+    factors = tuple(after // before for after, before in sizes)
+    if not min(factors) or data.shape[1] % math.prod(factors):
+        return
     shape = ODD_BATCH, data.shape[1], *ODD_IMAGE
     chain = graph.copy([node.output], {data: "numbered"})
     if not Probe(chain).fitting([{"numbered": shape}]):
         return
     numbered = np.arange(math.prod(shape), dtype=np.float32).reshape(shape)
     (found,) = evaluate(chain, {"numbered": numbered})
-    if found.shape == shape:
+    if factors == (1, 1) and found.shape == shape:
         channels = found[0, :, 0, 0].astype(np.int32) // math.prod(ODD_IMAGE)
         if np.array_equal(found, numbered.take(channels, 1, mode="clip")):
             node.become("take", data, graph.add_parameter(f"{node.name}_order", channels), axis=1)
-        return
-    factors = tuple(after // before for after, before in zip(found.shape[2:], ODD_IMAGE))
-    if len(factors) != 2 or not min(factors) or shape[1] % math.prod(factors):
         return
     for order in ("CRD", "DCR"):
         settings = {"op_type": PixelShuffleProp.op_type, "factor": factors, "order": order}
