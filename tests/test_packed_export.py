@@ -461,11 +461,11 @@ def test_summary_counts_what_it_did_before_packing(tmp_path):
 
 
 def test_summary_counts_by_the_samples_of_the_model_not_those_of_a_program(tmp_path):
-    graph = dense(act(S.var("data").reshape((-1, 6))), 6)
+    graph = dense(act(S.var("data").reshape((-1, 7, 6))), 6, flatten=False)
     packed = to_packed(graph, random_params(graph, SHAPE), {"data": SHAPE}, verbose=False)
     mxops.save(packed, tmp_path / "small")
     rows = measure(mxops.load(tmp_path / "small"), mx.nd.ones(SHAPE))
-    assert sum(row.macs for row in rows) == 32 * 7 * 6 * 10
+    assert [(row.output, row.macs) for row in rows if row.macs] == [("(64, 7, 10)", 32 * 42 * 10)]
 
 
 def test_a_fault_in_the_packing_is_refused_by_name(monkeypatch):

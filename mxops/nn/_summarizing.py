@@ -11,11 +11,10 @@ from typing import Any
 from mxops._graph.blocks import block_name, graph_of, working_nodes
 from mxops._graph.kinds import Linear, Quantize, weight_chain
 from mxops._graph.running import compiled
-from mxops._runtime.engine import StepFacts
 from mxops.nn._layers import QuantizedLayer, bits_of_block
 from mxops.nn._reports import print_table
 from mxops.nn._trees import WEIGHTED, blocks_in, input_names, on_arrays, predicting_block_by_block
-from mxops.ops.program import PackedOperator
+from mxops.ops.program import PackedLayer, PackedOperator
 from mxops.ops.quantize import FULL_PRECISION
 
 import numpy as np
@@ -113,15 +112,13 @@ class _Tally:
         row: Row,
         parameters: Iterable[gluon.Parameter],
         store: object,
-        layers: Iterable[tuple[str, StepFacts]],
-        images: int,
+        layers: Iterable[PackedLayer],
     ) -> list[Row]:
         """A row for each layer, then the node's own, with the bytes that are no weights."""
         rows = []
         self.add_parameters(row, parameters)
-        for name, step in layers:
-            shape = images, step.channels, step.rows, step.columns
-            macs = step.products * images // self.samples
+        for name, shape, step in layers:
+            macs = step.products * shape[0] // self.samples
             layer = Row(name or row.name, str(shape), bits=step.weight_bits, macs=macs)
             if (store, step.weight_offset) not in self.counted:
                 self.counted.add((store, step.weight_offset))
@@ -189,9 +186,9 @@ def _node_rows(block: gluon.SymbolBlock, inputs: Any, tally: _Tally) -> Iterator
         row = Row(f"{block_name(node)} ({node.label})", str(output.shape))
         row.bits = quantizer.bits if quantizer else None
         if isinstance(node.operator, PackedOperator):
-            shapes = [arrays[value].shape for value in node.inputs]
-            store, layers = node.inputs[node.operator.weights_at], node.operator.layers(*shapes)
-            yield from tally.add_packed(row, parameters, store, layers, images=shapes[0][0])
+            layers = node.operator.layers(*(arrays[value].shape for value in node.inputs))
+            store = node.inputs[node.operator.weights_at]
+            yield from tally.add_packed(row, parameters, store, layers)
             continue
         if linear := Linear.of(node):
             bits = linear.weight_quantizer.bits if linear.weight_quantizer else None

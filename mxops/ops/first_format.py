@@ -16,7 +16,7 @@ from mxops._core.parameters import Bound, Flag, integer, integers, literal, one_
 from mxops._core.shapes import MAX_SIZE
 from mxops._runtime import engine
 from mxops._runtime.assembly import FLOAT_BITS, NumberPool, as_words, statement, text_of
-from mxops.ops.program import Count, PackedOperator, Sizes, as_image
+from mxops.ops.program import Count, PackedLayer, PackedOperator, Sizes, as_image
 
 import numpy as np
 
@@ -352,12 +352,13 @@ class PackedLayerProp(_Pools, op_type="mxops_packed_layer"):
         listing.finish(self.filters, self.output_form, self.output_coding)
         return listing
 
-    def layers(self, *shapes: Shape) -> list[tuple[str, engine.StepFacts]]:
+    def layers(self, *shapes: Shape) -> list[PackedLayer]:
         listing = self._listing(shapes[0])
         steps = engine.describe(listing.placed(self.filters), listing.images)
         (layer,) = (step for step in steps if step.weight_count)
         layer.products *= listing.images[0][0] // shapes[0][0]
-        return [("", layer)]
+        batch, _, extents = self._take_apart(shapes[0])
+        return [PackedLayer("", (*batch, self.filters, *extents), layer)]
 
     def forward_kernel(self, data: Tensor, *others: Tensor) -> Launch:
         size, dtype = self._weight_spec()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Sequence
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, NamedTuple
 
 from mxops._core import UNKNOWN, Launch, Operator, Shape, Spec, Tensor
 from mxops._core.literals import spell
@@ -36,6 +36,15 @@ def as_image(shape: Shape, has_channels_last: bool) -> Shape:
     return (*shape[:2], *(1, 1, *shape[2:])[-2:])
 
 
+class PackedLayer(NamedTuple):
+    name: str
+    """Empty in format 1."""
+    shape: Shape
+    """Of its output."""
+    facts: engine.StepFacts
+    """Its products are for one slice of axis 0."""
+
+
 class PackedOperator(Operator):
     for_inference_only = True
     format_version: ClassVar[int]
@@ -54,8 +63,8 @@ class PackedOperator(Operator):
             )
         super().__init__(**given)
 
-    def layers(self, *shapes: Shape) -> list[tuple[str, engine.StepFacts]]:
-        """The steps that have weights, with any names. They count products for one of axis 0."""
+    def layers(self, *shapes: Shape) -> list[PackedLayer]:
+        """The steps that have weights, for inputs like these."""
         return []
 
 
@@ -103,20 +112,27 @@ class ProgramProp(PackedOperator, op_type="mxops_program"):
         if len(batches) > 1:
             raise ValueError(f"the inputs must have one batch size, got shapes {shapes}")
         last = engine.describe(self.steps, self.images([(1, *shape[1:]) for shape in shapes]))[-1]
-        if self.has_channels_last:
-            inner = (*shapes[0][1:-1], last.channels)
-        else:
-            inner = (last.channels, *(last.rows, last.columns)[4 - self.ranks[-1] :])
+        inner = self._sample_of(last, shapes[0], self.ranks[-1])
         if math.prod(inner) != last.channels * last.rows * last.columns:
             raise ValueError(f"inputs of shapes {shapes} don't give an output of the model's rank")
         return max(batches, default=UNKNOWN), *inner
 
+    def _sample_of(self, step: engine.StepFacts, data: Shape, rank: int) -> Shape:
+        """The shape of its result, without axis 0."""
+        if self.has_channels_last:
+            return *data[1:-1], step.channels
+        return step.channels, *(step.rows, step.columns)[4 - rank :]
+
     def named(self, steps: Sequence[engine.StepFacts]) -> list[tuple[str, engine.StepFacts]]:
         return list(zip(json.loads(self.names), steps))
 
-    def layers(self, *shapes: Shape) -> list[tuple[str, engine.StepFacts]]:
-        steps = self.named(engine.describe(self.steps, self.images(shapes)))
-        return [(name, step) for name, step in steps if step.weight_count]
+    def layers(self, *shapes: Shape) -> list[PackedLayer]:
+        data, rank = shapes[0], max(self.ranks)
+        return [
+            PackedLayer(name, (data[0], *self._sample_of(step, data, rank)), step)
+            for name, step in self.named(engine.describe(self.steps, self.images(shapes)))
+            if step.weight_count
+        ]
 
     def forward_kernel(self, *inputs: Tensor) -> Launch:
         extents = [extent for image in self.images([x.shape for x in inputs]) for extent in image]
