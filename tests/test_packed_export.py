@@ -187,6 +187,9 @@ ONE_PROGRAM = {
     "gated": gated,
     "shuffled_by_hand": shuffled_by_hand,
     "halves": halves,
+    "channel_shuffle": lambda x: halves(
+        first(x).reshape((0, -4, 2, -1, -2)).swapaxes(1, 2).reshape((0, -3, -2))
+    ),
     "depth_to_space": lambda x: S.depth_to_space(first(x), 2),
     "shuffled_sum": lambda x: mxops.pixel_shuffle(first(x) + x, 2),
     "sum_with_the_input": lambda x: conv(act(x)) + x,
@@ -205,6 +208,15 @@ ONE_PROGRAM = {
     "pool_rounding_up": lambda x: conv(act(pool(first(x), pooling_convention="full"))),
     "pool_first": lambda x: conv(pool(act(x))),
     "average": lambda x: conv(pool(act(x), "avg", pad=(1, 0))),
+    "average_rounding_up": lambda x: pool(first(x), "avg", pooling_convention="full"),
+    "padded_average_rounding_up": lambda x: pool(
+        act(first(x)),
+        "avg",
+        kernel=(3, 3),
+        pad=(1, 1),
+        pooling_convention="full",
+        count_include_pad=False,
+    ),
     "global_average": lambda x: dense(pool(mxops.sign(x), "avg", global_pool=True), 32),
     "flatten": lambda x: dense(act(norm(dense(pool(act(first(x))).flatten(), 288, 40))), 40),
     "implicit_flatten": lambda x: dense(learned(conv(act(x)), 4, True), 32 * 42),
@@ -269,6 +281,13 @@ def test_anything_else_lies_between_programs(build, wanted):
     assert check(build(S.var("data"))) == wanted
 
 
+def test_a_run_with_too_many_inputs_becomes_two_programs():
+    x = data = S.var("data")
+    for _ in range(17):
+        x = conv(act(x), 2, 2) + S.sin(data)
+    assert [op for op in check(x, (2, 2, 3, 3), verify=False) if op != "sin"] == [PROGRAM] * 2
+
+
 def save(graph, params, prefix):
     states = {name: params[name] for name in graph.list_auxiliary_states()}
     weights = {name: array for name, array in params.items() if name not in states}
@@ -292,6 +311,10 @@ def test_a_layer_that_stays_in_float_is_right_and_small(reason, tmp_path, capsys
     bits = int(re.search(rf" ms +float +\w+ \(W(\d), in float: .*{reason}", printed)[1])
     (stored,) = mx.nd.load(str(tmp_path / "packed-0000.params")).values()
     assert 0 < stored.size - params["weight0"].size * bits / 8 < 400
+
+
+def test_a_vector_without_a_batch_stays_outside():
+    assert "FullyConnected" in check(dense(act(S.var("data")), 3, flatten=False), (3,))
 
 
 def test_a_layer_outside_is_named_and_its_weights_are_packed(capsys):
@@ -380,6 +403,13 @@ def test_numpy_mode():
     np.testing.assert_allclose(run(packed, params, x.asnumpy())[0], wanted, atol=1e-5)
 
 
+def test_numpy_spellings_stay_in_the_program():
+    x, np_ = first(S.var("data")).as_np_ndarray(), S.np
+    gate = S.npx.sigmoid(x.mean((2, 3), keepdims=True))
+    y = (1 - np_.tanh(np_.negative(x)) + np_.abs(x)) * gate
+    assert check(y.max((2, 3)).as_nd_ndarray()) == [PROGRAM]
+
+
 def test_a_packed_model_packs_again_and_goes_to_no_other_target():
     graph = post_activation(S.var("data"))
     packed, params = to_packed(graph, random_params(graph, SHAPE), {"data": SHAPE})
@@ -428,6 +458,14 @@ def test_summary_counts_what_it_did_before_packing(tmp_path):
     assert sum(row.parameters for row in after) == sum(each.data().size for each in weights)
     (stored,) = mx.nd.load(str(tmp_path / "small-0000.params")).values()
     assert sum(row.packed_bytes for row in after) == stored.size
+
+
+def test_summary_counts_by_the_samples_of_the_model_not_those_of_a_program(tmp_path):
+    graph = dense(act(S.var("data").reshape((-1, 7, 6))), 6, flatten=False)
+    packed = to_packed(graph, random_params(graph, SHAPE), {"data": SHAPE}, verbose=False)
+    mxops.save(packed, tmp_path / "small")
+    rows = measure(mxops.load(tmp_path / "small"), mx.nd.ones(SHAPE))
+    assert [(row.output, row.macs) for row in rows if row.macs] == [("(64, 7, 10)", 32 * 42 * 10)]
 
 
 def test_a_fault_in_the_packing_is_refused_by_name(monkeypatch):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from itertools import zip_longest
 
 from mxops._core import UNKNOWN, Shape
 from mxops._graph import Node, Value
@@ -15,6 +16,9 @@ from mxops.ops.pixel_shuffle import PixelShuffleProp
 from mxops.ops.upsample import UpsampleProp
 
 import numpy as np
+
+REDUCTIONS = {"mean": "avg", "_npi_mean": "avg", "max": "max", "_np_max": "max"}
+"""With the kind of pooling that each is."""
 
 
 def _concatenation(node: Node) -> Rule | None:
@@ -28,25 +32,47 @@ def _concatenation(node: Node) -> Rule | None:
     return Rule(node.inputs, lambda b: [term for v in node.inputs for term in b.flows[v]], axes)
 
 
+def _cuts(node: Node) -> list[slice]:
+    """For each axis."""
+    given, cuts = node.settings, [slice(None)] * len(node.output.shape)
+    if node.op == "slice_axis":
+        cuts[given["axis"]] = slice(given["begin"], given["end"])
+    else:
+        ends = zip_longest(given["begin"], given["end"], given["step"])
+        cuts[: len(given["begin"])] = (slice(*each) for each in ends)
+    return cuts
+
+
+def _margins(cut: slice) -> tuple[int, int]:
+    """What it adds before and after, which is 0 or less at any size of the axis."""
+    before, after = -(cut.start or 0), cut.stop or 0
+    if max(before, after) > 0 or cut.step not in (None, 1):
+        raise OutsideError("it takes more than some channels, and margins off an image")
+    return before, after
+
+
 def _slice(node: Node) -> Rule | None:
-    data, rank = node.inputs[0], len(node.output.shape)
     if node.op not in ("slice_axis", "slice"):
         return None
-    given, cuts = node.settings, [slice(None)] * max(rank, 2)
-    if node.op == "slice_axis":
-        cuts[given["axis"] % rank] = slice(given["begin"], given["end"])
-    else:
-        for axis, ends in enumerate(zip(given["begin"], given["end"], given["step"] or [1] * rank)):
-            cuts[axis] = slice(*ends)
-    crops = [cuts[0], *[slice(None), slice(None), *cuts[2:]][-2:]]
-    margins = [margin for cut in crops for margin in (-(cut.start or 0), cut.stop or 0)]
-    if max(margins) > 0 or any(margins[:2]) or any(cut.step not in (None, 1) for cut in crops):
-        raise OutsideError("it takes more than some channels, and margins off an image")
+    (data,), (samples, channels, *image) = node.inputs, _cuts(node)
+    if any(_margins(samples)):
+        raise OutsideError("it takes only some samples")
+    *_, rows, columns = (0, 0), (0, 0), *map(_margins, image)
 
     def build(builder: ProgramBuilder) -> Flow:
-        return [builder.pick(node.name, data, np.arange(data.shape[1])[cuts[1]], margins[2:])]
+        picked = np.arange(data.shape[1])[channels]
+        return [builder.pick(node.name, data, picked, (*rows, *columns))]
 
     return Rule([data], build)
+
+
+def _taking(node: Node) -> Rule | None:
+    if node.op != "take" or node.settings["axis"] != 1:
+        return None
+    data, channels = node.inputs[0], node.inputs[1].constant
+    if channels is None or channels.ndim != 1 or not np.isin(channels, range(data.shape[1])).all():
+        return None
+    return Rule([data], lambda builder: [builder.pick(node.name, data, channels.astype(int))])
 
 
 def _padding(node: Node) -> Rule | None:
@@ -70,9 +96,7 @@ def _flattening(node: Node) -> Rule | None:
         if len(data.shape) == 2:
             return builder.flows[data]
         buffer = builder.stored(data)
-        unit = (
-            np.repeat(buffer.unit, shape[1] // buffer.channels) if buffer.unit.ndim else buffer.unit
-        )
+        unit = buffer.unit_for(shape[1])
         return [builder.begin(node.name, shape[1], "flatten", buffer, shape[1]).scaled(unit)]
 
     return Rule([data], build)
@@ -86,10 +110,10 @@ def _whole_image(node: Node) -> str | None:
         return node.settings["pool_type"] if node.settings["global_pool"] and is_first else None
     if node.op == "_contrib_AdaptiveAvgPooling2D":
         return "avg" if set(node.settings["output_size"]) <= {1} else None
-    if node.op in ("mean", "max") and node.settings["axis"] and rank > 2:
+    if node.op in REDUCTIONS and node.settings["axis"] and rank > 2:
         axes = {axis % rank for axis in node.settings["axis"]}
-        axes = set(range(rank)) - axes if node.settings["exclude"] else axes
-        return {"mean": "avg", "max": "max"}[node.op] if axes == set(range(2, rank)) else None
+        axes = set(range(rank)) - axes if node.settings.get("exclude") else axes
+        return REDUCTIONS[node.op] if axes == set(range(2, rank)) else None
     return None
 
 
@@ -98,20 +122,21 @@ def _pooling(node: Node) -> Rule | None:
     pool = Pool(kind, (0, 0), (1, 1), (0, 0), False, False) if kind else Pool.of(node)
     if pool is None:
         return None
-    sizes = zip(pool.kernel, pool.stride, pool.pad)
-    stays_inside = kind or all(p + (s if pool.rounds_up else 1) <= k for k, s, p in sizes)
-    if not stays_inside or (pool.kind, pool.rounds_up) not in (
-        ("max", True),
-        ("max", False),
-        ("avg", False),
-    ):
+    if pool.kind not in ("max", "avg"):
         raise OutsideError("the engine has no such pooling")
-    slides = windows(pool.kernel, pool.stride, (1, 1), pool.pad, pool.pad)
+    # To round the size up is to pad the end further, with what no average counts.
+    after = tuple(p + (s - 1) * pool.rounds_up for p, s in zip(pool.pad, pool.stride))
+    counts_padding = pool.kind == "avg" and pool.counts_padding and any(pool.pad)
+    if counts_padding and after != pool.pad:
+        raise OutsideError("it rounds its size up, and counts its padding")
+    if not kind and any(margin >= kernel for margin, kernel in zip(after, pool.kernel)):
+        raise OutsideError("a window could lie wholly in its padding")
 
     def maximum(builder: ProgramBuilder, term: Term) -> Term:
         """Right after the step that makes its rows, so that those never leave the cache."""
         term, rest = _without_rising(term)
         term.write(buffer := Buffer(term.stream.channels), 0)
+        slides = windows(pool.kernel, pool.stride, (1, 1), pool.pad, pool.pad)
         source = "maximum", buffer, *slides, int(pool.rounds_up)
         return rest(builder.begin(node.name, buffer.channels, *source, after=term.stream))
 
@@ -119,24 +144,29 @@ def _pooling(node: Node) -> Rule | None:
         if pool.kind == "max":
             return [maximum(builder, term) for term in builder.flows[data]]
         buffer = builder.stored(data)
-        source = "average", buffer, *slides, int(pool.counts_padding)
+        slides = windows(pool.kernel, pool.stride, (1, 1), pool.pad, after)
+        source = "average", buffer, *slides, int(counts_padding)
         return [builder.begin(node.name, buffer.channels, *source).scaled(buffer.unit)]
 
     return Rule([data], build)
 
 
 def _without_rising(term: Term) -> tuple[Term, Callable[[Term], Term]]:
-    """What keeps the order of values may as well follow their maximum, when they are fewer."""
+    """The term to pool, and what is left to do after that.
+
+    What keeps the order of values may as well follow their maximum, when they are fewer.
+    """
     if term.stream.destinations is not None:
         return term, lambda pooled: pooled
     last, signs = term.result, np.where(term.gain < 0, -1.0, 1.0)
     keeps_order = last.name == "clip" or (last.name == "leak" and (last.constants[0] >= 0).all())
     if keeps_order and last.argument and (signs > 0).all():
         inner, rest = _without_rising(last.argument)
-        return (
-            inner,
-            lambda x: rest(x).apply(last.name, *last.constants).then(term.gain, term.shift),
-        )
+
+        def finish(pooled: Term) -> Term:
+            return rest(pooled).apply(last.name, *last.constants).then(term.gain, term.shift)
+
+        return inner, finish
     return Term(term.stream, last, signs), lambda x: x.then(term.gain * signs, term.shift)
 
 
@@ -173,8 +203,8 @@ def _spread(
         sources = sources.reshape(-1, phases).T.ravel()
     term, *others = builder.flows[data]
     stream, channels = term.stream, len(sources) // phases
-    is_plain_layer = stream.source[0] == "convolve" and stream.source[3] == 1 and not stream.spread
-    if order and is_plain_layer and not (others or stream.is_shared or stream.sinks):
+    is_needed_as_it_is = others or stream.is_shared or stream.sinks
+    if order and stream.takes_any_order and not stream.spread and not is_needed_as_it_is:
         stream.order, stream.destinations = sources, np.argsort(sources) % channels
     else:
         term = builder.pick(name, data, sources)
@@ -183,4 +213,4 @@ def _spread(
     return term
 
 
-RECOGNIZERS = (_concatenation, _slice, _padding, _flattening, _pooling, _enlarging)
+RECOGNIZERS = (_concatenation, _slice, _taking, _padding, _flattening, _pooling, _enlarging)

@@ -20,6 +20,7 @@ import numpy as np
 
 OTHER_FUNCTIONS = {"Activation", "LeakyReLU", "softsign", "erf", "exp", "expm1", "log", "log1p"}
 OTHER_FUNCTIONS |= {"sqrt", "square", "sin", "cos", "arctan", "_power_scalar", "smooth_l1"}
+NUMPY_NAMES = {"_npx_sigmoid": "sigmoid", "_npi_tanh": "tanh", "_npi_absolute": "abs"}
 
 
 def _each(data: Value, change: Callable[..., Term], *constants: Array) -> Rule:
@@ -37,7 +38,7 @@ def _affine(node: Node) -> Rule | None:
     data = node.inputs[0]
     if affine := Affine.of(node):
         return _each(affine.data, Term.scaled, affine.gain, affine.shift)
-    if node.op in ("negative", "_rminus_scalar"):
+    if node.op in ("negative", "_npi_negative", "_rminus_scalar", "_npi_rsubtract_scalar"):
         return _each(data, lambda term: term.scaled(-1, node.settings.get("scalar", 0)))
     return _each(data, lambda term: term) if is_identity(node) else None
 
@@ -47,8 +48,8 @@ def _leak(term: Term, slopes: Array) -> Term:
 
 
 def _activation(node: Node) -> Rule | None:
-    data = node.inputs[0]
-    kind = node.settings["act_type"] if node.op in ("Activation", "LeakyReLU") else node.op
+    data, op = node.inputs[0], NUMPY_NAMES.get(node.op, node.op)
+    kind = node.settings["act_type"] if op in ("Activation", "LeakyReLU") else op
     if clip := Clip.of(node):
         return _each(data, lambda term: term.clipped(clip.low, clip.high))
     if kind in ("sigmoid", "tanh") or isinstance(node.operator, TanhProp):
@@ -105,12 +106,12 @@ def _arithmetic(node: Node) -> Rule | None:
         raise OutsideError("neither operand has the shape of the result, or their ranks differ")
 
     def build(builder: ProgramBuilder) -> Flow:
-        operands = (_with_all_channels(builder, value, output) for value in node.inputs)
-        gains = 1, -1 if sign == "-" else 1
-        (other, other_gain), (main, gain) = sorted(
-            zip(operands, gains),
-            key=lambda each: (each[0].shapes == output.shapes, builder.latest_stream(each[0])),
-        )
+        """It joins the stream of the operand that has the whole shape, and is made last."""
+        other, main = (_with_all_channels(builder, value, output) for value in node.inputs)
+        other_gain, gain = 1, -1 if sign == "-" else 1
+        claims = [(v.shapes == output.shapes, builder.latest_stream(v)) for v in (other, main)]
+        if claims[0] > claims[1]:
+            other, other_gain, main, gain = main, gain, other, other_gain
         term, other_term = _meeting(builder, node.name, main, other)
         term = term.scaled(gain)
         if other_term and sign == "*":
