@@ -21,6 +21,7 @@ struct Entry {
   uint64_t digest = 0;
   int64_t weight_bytes = 0;
   int64_t plan_bytes = 0;
+  std::shared_ptr<const Numbers> numbers;
   std::map<Key, std::shared_ptr<const Packing>> packings;
   std::map<Key, std::shared_ptr<const Plan>> plans;
 };
@@ -66,13 +67,11 @@ Cache*& the_cache() {
   return cache;
 }
 
-// Roughly: constants, offsets and tables.
+// Roughly: constants and offsets.
 int64_t bytes_of(const Plan& plan) {
   int64_t floats = 0;
   for (const Step& step : plan.program.steps) {
     floats += (step.channels + kOverRead) * static_cast<int64_t>(4 + 4 * step.chain.size());
-    if (step.source == Source::kRows)
-      floats += step.groups * step.channels * step.weights.bits / kFloatBits;
   }
   return floats * int64_t{sizeof(float)};
 }
@@ -84,7 +83,7 @@ Model stored_model(std::string_view text, Bytes numbers) {
       digest_of({reinterpret_cast<const uint8_t*>(text.data()), static_cast<int64_t>(text.size())});
   return {text, text_digest, stated_digest(numbers, text_digest), [numbers] {
             check_digest(numbers);
-            return numbers;
+            return std::vector<uint8_t>(numbers.data, numbers.data + numbers.size);
           }};
 }
 
@@ -113,8 +112,12 @@ std::shared_ptr<const Plan> find_plan(const Model& model, const std::vector<Shap
   };
   std::shared_ptr<const Plan> plan;
   try {
-    plan = std::make_shared<const Plan>(read_program(model.text), inputs, options,
-                                        Numbers(model.numbers()), packings);
+    if (!entry.numbers) {
+      entry.numbers = std::make_shared<const Numbers>(model.numbers());
+      entry.weight_bytes += entry.numbers->size();
+    }
+    plan = std::make_shared<const Plan>(read_program(model.text), entry.numbers, inputs, options,
+                                        packings);
   } catch (...) {
     if (entry.plans.empty()) cache.entries.pop_front();
     throw;

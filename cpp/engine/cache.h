@@ -5,12 +5,12 @@
 
 namespace mxops::engine {
 
-// A program's text and numbers. `numbers` is called only if something has to be prepared.
+// A program's text and numbers. `numbers` is called only the first time.
 struct Model {
   std::string_view text;
   uint64_t text_digest;
   uint64_t digest;
-  std::function<Bytes()> numbers;
+  std::function<std::vector<uint8_t>()> numbers;
 };
 
 // From numbers that have a header.

@@ -45,8 +45,8 @@ MXOPS_KERNEL(first_format_program, Single, Integers text, Integers shapes, Integ
                          Bytes{call.input<uint8_t>(count + 1), weight_bytes}};
   uint64_t digest = 0;
   for (const Bytes& part : parts) digest = digest_of(part, digest);
-  std::vector<uint8_t> numbers;
   const auto join = [&] {
+    std::vector<uint8_t> numbers;
     for (const Bytes& part : {parts[0], parts[1]})
       numbers.insert(numbers.end(), part.data, part.data + part.size);
     if (weight_bytes > 0) {
@@ -54,7 +54,7 @@ MXOPS_KERNEL(first_format_program, Single, Integers text, Integers shapes, Integ
                               static_cast<int>(layout[4])};
       append_weights(first, parts[2].data, numbers);
     }
-    return Bytes{numbers.data(), static_cast<int64_t>(numbers.size())};
+    return numbers;
   };
   const Model model{text_in(text), digest_of(bytes_in(text)), digest, join};
   run(*find_plan(model, inputs, {call.threads}), call.inputs.data(), call.output<void>(0), false,

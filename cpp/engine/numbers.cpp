@@ -64,8 +64,8 @@ void check_digest(Bytes numbers) {
 }
 
 Bytes Numbers::part(int64_t offset, int64_t size) const {
-  require(offset + size <= bytes_.size, "the program is damaged: it reads beyond its parameter");
-  return {bytes_.data + offset, size};
+  require(offset + size <= this->size(), "the program is damaged: it reads beyond its parameter");
+  return {bytes_.data() + offset, size};
 }
 
 std::vector<float> Numbers::floats(Constant constant, int64_t count) const {

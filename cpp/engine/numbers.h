@@ -14,10 +14,12 @@ uint64_t stated_digest(Bytes numbers, uint64_t text_digest);
 // Refuses numbers that have another digest than their header says.
 void check_digest(Bytes numbers);
 
-// Reads nothing beyond the array, whatever it is asked for.
+// A copy, since a parameter may change. It reads nothing beyond that, whatever it is asked for.
 class Numbers {
  public:
-  explicit Numbers(Bytes bytes) : bytes_(bytes) {}
+  explicit Numbers(std::vector<uint8_t> bytes) : bytes_(std::move(bytes)) {}
+
+  [[nodiscard]] int64_t size() const { return static_cast<int64_t>(bytes_.size()); }
 
   // Repeated up to `count`.
   [[nodiscard]] std::vector<float> floats(Constant constant, int64_t count) const;
@@ -29,7 +31,7 @@ class Numbers {
  private:
   [[nodiscard]] Bytes part(int64_t offset, int64_t size) const;
 
-  Bytes bytes_;
+  std::vector<uint8_t> bytes_;
 };
 
 // The weights in `range`, from all their codes.

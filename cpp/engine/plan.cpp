@@ -89,21 +89,22 @@ std::unique_ptr<Stage> make_stage(const Plan& plan, size_t index, const Numbers&
 
 }  // namespace
 
-Plan::Plan(Program read, const std::vector<Shape>& inputs, const Options& options,
-           const Numbers& numbers, const Packings& packings)
+Plan::Plan(Program read, std::shared_ptr<const Numbers> stored, const std::vector<Shape>& inputs,
+           const Options& options, const Packings& packings)
     : program(std::move(read)),
+      numbers(std::move(stored)),
       extents(find_extents(program, inputs)),
       images(inputs[0].images),
       images_at_once(engine::images_at_once(program, extents, images, options.threads)),
       threads(options.threads),
       methods(choose_methods(program, extents, images_at_once, options.preference)),
-      arena(lay_out(program, extents, methods, images_at_once, numbers)),
+      arena(lay_out(program, extents, methods, images_at_once, *numbers)),
       slot_bytes((int64_t{program.slots} + 1) * kSlotBytes) {
   const std::vector<bool> bands = find_bands(program);
   std::unique_ptr<Stage> maker;
   double cycles = 0;
   for (size_t i = 0; i < program.steps.size(); ++i) {
-    auto stage = make_stage(*this, i, numbers, packings, std::exchange(maker, nullptr));
+    auto stage = make_stage(*this, i, *numbers, packings, std::exchange(maker, nullptr));
     uses_tiles |= methods[i].product == Product::kTiles;
     if (bands[i]) {
       maker = std::move(stage);

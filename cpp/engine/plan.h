@@ -25,12 +25,13 @@ struct Plan {
   using Packings = std::function<std::shared_ptr<const Packing>(size_t step, const Method&,
                                                                 const std::function<Packing()>&)>;
 
-  Plan(Program read, const std::vector<Shape>& inputs, const Options& options,
-       const Numbers& numbers, const Packings& packings);
+  Plan(Program read, std::shared_ptr<const Numbers> stored, const std::vector<Shape>& inputs,
+       const Options& options, const Packings& packings);
   Plan(const Plan&) = delete;
   Plan& operator=(const Plan&) = delete;
 
   Program program;
+  std::shared_ptr<const Numbers> numbers;
   Extents extents;
   int64_t images;
   int64_t images_at_once;

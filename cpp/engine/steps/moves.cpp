@@ -226,9 +226,8 @@ class Rows final : public Gathering {
       : Gathering(setting),
         step_(setting.step),
         input_(setting.layouts[step_.tensor].place),
-        scales_(setting.numbers.floats(step_.list, step_.list.count)) {
-    const Bytes codes = setting.numbers.codes(step_.weights, size_of(step_.groups, channels_));
-    table_.assign(codes.data, codes.data + codes.size);
+        scales_(setting.numbers.floats(step_.list, step_.list.count)),
+        table_(setting.numbers.codes(step_.weights, size_of(step_.groups, channels_))) {
     size_.cycles *= kMostLanes;
   }
 
@@ -241,7 +240,7 @@ class Rows final : public Gathering {
     for (int64_t i = 0; i < span.count; ++i, values += channels.size()) {
       const auto row = static_cast<int64_t>(numbers[i] > 0 ? std::min(numbers[i], last) : 0);
       const int64_t first = row * channels_ + channels.begin;
-      decode(step_.weights, table_.data(), {first, first + channels.size()}, values);
+      decode(step_.weights, table_.data, {first, first + channels.size()}, values);
       const float scale = scales_[row % step_.list.count];
       for (int64_t k = 0; k < channels.size(); ++k) values[k] *= scale;
     }
@@ -250,7 +249,7 @@ class Rows final : public Gathering {
   const Step& step_;
   Place input_;
   std::vector<float> scales_;
-  std::vector<uint8_t> table_;
+  Bytes table_;
 };
 
 class Output final : public Stage {
