@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import os
 import re
-import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from mxops._graph import CUSTOM, Graph, Node, Value, files
-from mxops._graph.blocks import call_on_variables, gluon_input_names, key_by_full_names
+from mxops._graph.blocks import block_of, call_on_variables, gluon_input_names
 from mxops._graph.graph import upstream
 from mxops._graph.kinds import BATCH_NORMS, Linear, is_packed
 from mxops._graph.labels import LOSS_OUTPUTS, predict_only, predictions
 from mxops._graph.model import give_parameters, plain, widen_float16
-from mxops._graph.running import as_ndarray
 from mxops._graph.writing import write_together
 from mxops.inlining import STATIC
 from mxops.nn._trees import count_inputs
@@ -51,7 +49,9 @@ def load(prefix: str | os.PathLike[str], epoch: int | None = None) -> gluon.Symb
     elif all(re.fullmatch("data[0-9]+", name) for name in inputs):
         inputs.sort(key=lambda name: int(name.removeprefix("data")))
     widen_float16(graph)
-    return _block_of(graph, inputs)
+    block = block_of(graph, inputs)
+    block.hybridize(**STATIC)
+    return block
 
 
 def _epochs_of(prefix: str | os.PathLike[str]) -> list[int]:
@@ -151,24 +151,3 @@ def _symbol_of(block: gluon.HybridBlock) -> mx.sym.Symbol:
     if block._cached_graph:
         return block._cached_graph[1]
     return call_on_variables(block, gluon_input_names(count_inputs(block)[0]))
-
-
-def _block_of(graph: Graph, inputs: Sequence[str]) -> gluon.SymbolBlock:
-    """Hybridized, with the graph's parameters."""
-    symbols = [graph.symbol(), *map(mx.sym.var, inputs)]
-    outputs, *variables = (x.as_np_ndarray() if mx.is_np_array() else x for x in symbols)
-    with warnings.catch_warnings():  # That the inputs state no dtype.
-        warnings.simplefilter("ignore", UserWarning)
-        block = gluon.SymbolBlock(outputs, variables)
-    for name, value in graph.variables().items():
-        if (array := value.constant) is not None:
-            parameter, stated = block.params[name], value.producer.attributes
-            parameter.lr_mult = float(stated.get("__lr_mult__", 1))
-            parameter.wd_mult = float(stated.get("__wd_mult__", 1))
-            parameter.dtype = array.dtype.type
-            parameter.grad_req = parameter.grad_req if array.dtype.kind == "f" else "null"
-            data = as_ndarray(array)
-            parameter._load_init(data.as_np_ndarray() if mx.is_np_array() else data, mx.cpu())
-    key_by_full_names(block)
-    block.hybridize(**STATIC)
-    return block

@@ -25,7 +25,6 @@ def session(path, optimized=""):
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
     options.intra_op_num_threads = 1
-    options.add_session_config_entry("session.x64quantprecision", "1")  # As the docs advise.
     options.optimized_model_filepath = str(optimized)
     return onnxruntime.InferenceSession(str(path), options)
 

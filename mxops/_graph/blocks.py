@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterable, Mapping
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from mxops._graph.graph import VARIABLE, Graph, Node
 from mxops._graph.kinds import Linear
+from mxops._graph.running import as_ndarray
 
 import mxnet as mx
 from mxnet import gluon
@@ -22,23 +24,28 @@ def call_on_variables(net: gluon.Block, names: Iterable[str]) -> mx.sym.Symbol:
 
 
 def as_symbol(sym: Any, input_shapes: Mapping[str, Any]) -> mx.sym.Symbol:
+    names = input_order(sym, input_shapes)
+    return call_on_variables(sym, names) if isinstance(sym, gluon.HybridBlock) else sym
+
+
+def input_order(sym: Any, input_shapes: Mapping[str, Any]) -> list[str]:
     """A block takes the inputs by name if it knows their names, and else in their order."""
     if not isinstance(input_shapes, Mapping):
         raise TypeError(f"input_shapes must be like {{'data': (1, 3, 8, 8)}}, got {input_shapes!r}")
-    if not isinstance(sym, gluon.HybridBlock):
-        return sym
     given = list(input_shapes)
+    if not isinstance(sym, gluon.HybridBlock):
+        return given
     if isinstance(sym, gluon.SymbolBlock):
         own = [variable.name for variable in sym._cached_graph[0]]
     else:
         own = list(inspect.signature(type(sym).hybrid_forward).parameters)[2 : 2 + len(given)]
     for names in (own, gluon_input_names(len(given))):
         if sorted(names) == sorted(given):
-            return call_on_variables(sym, names)
+            return names
     is_misplaced = any(name in own and own.index(name) != i for i, name in enumerate(given))
     if is_misplaced or (isinstance(sym, gluon.SymbolBlock) and len(own) != len(given)):
         raise ValueError(f"the block's inputs are {', '.join(own)}, but got {', '.join(given)}")
-    return call_on_variables(sym, given)
+    return given
 
 
 def gluon_input_names(count: int) -> list[str]:
@@ -48,6 +55,26 @@ def gluon_input_names(count: int) -> list[str]:
 def block_name(node: Node) -> str:
     """That of the block which made the node, if Gluon named it."""
     return node.name.removesuffix("_fwd")
+
+
+def block_of(graph: Graph, inputs: Sequence[str]) -> gluon.SymbolBlock:
+    """With the graph's parameters, on the CPU."""
+    symbols = [graph.symbol(), *map(mx.sym.var, inputs)]
+    outputs, *variables = (x.as_np_ndarray() if mx.is_np_array() else x for x in symbols)
+    with warnings.catch_warnings():  # That the inputs state no dtype.
+        warnings.simplefilter("ignore", UserWarning)
+        block = gluon.SymbolBlock(outputs, variables)
+    for name, value in graph.variables().items():
+        if (array := value.constant) is not None:
+            parameter, stated = block.params[name], value.producer.attributes
+            parameter.lr_mult = float(stated.get("__lr_mult__", 1))
+            parameter.wd_mult = float(stated.get("__wd_mult__", 1))
+            parameter.dtype, parameter.shape = array.dtype.type, array.shape
+            parameter.grad_req = parameter.grad_req if array.dtype.kind == "f" else "null"
+            data = as_ndarray(array)
+            parameter._load_init(data.as_np_ndarray() if mx.is_np_array() else data, mx.cpu())
+    key_by_full_names(block)
+    return block
 
 
 def graph_of(block: gluon.SymbolBlock) -> Graph:

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from mxops._graph import Graph, Node
-from mxops._graph.kinds import RELU, Affine, Clip, Linear, Pad, is_max_pooling
+from mxops._core import UNKNOWN
+from mxops._graph import Graph, Node, Value
+from mxops._graph.kinds import RELU, Affine, Clip, Concat, Linear, Pad, is_max_pooling
 from mxops._passes.simplify import lose_border
+
+import numpy as np
 
 
 def hoist_gains(graph: Graph) -> None:
@@ -13,22 +16,59 @@ def hoist_gains(graph: Graph) -> None:
         affine = Affine.of(node)
         if not affine or affine.shift.any() or not (affine.gain > 0).all():
             continue
-        passed, value = [], affine.data
-        while value.sole_reader and _passes_gains(value.producer):
-            passed.append(value.producer)
-            value = value.producer.inputs[0]
-        if not value.sole_reader or not (Linear.of(value.producer) or Affine.of(value.producer)):
-            passed = [each for each in passed[:1] if Pad.of(each)]
-        gain = node
-        for source in passed:
-            data, *others = source.inputs
-            inputs = (data if each is source.output else each for each in gain.inputs)
-            earlier = graph.add(gain.op, f"{node.name}_early", *inputs, **gain.attributes)
-            gain.become(source.op, earlier.typed_like(data), *others, **source.attributes)
-            if (pad := Pad.of(source)) and pad.widths and pad.value == 0:
-                earlier.origin = gain.output.origin  # The padding may go into the next layer.
-                lose_border(earlier, pad.widths)
-            gain = earlier.producer
+        if _comes_from_layers(affine.data):
+            _hoist(graph, node, affine)
+        elif (
+            affine.data.sole_reader
+            and Pad.of(source := affine.data.producer)
+            and _passes_gains(source)
+        ):
+            _swap(graph, node, source)
+
+
+def _comes_from_layers(value: Value) -> bool:
+    source = value.producer
+    if not value.sole_reader:
+        return False
+    if _passes_gains(source):
+        return _comes_from_layers(source.inputs[0])
+    if Concat.of(source) == Concat(1):
+        return UNKNOWN not in value.shape[1:2] and all(map(_comes_from_layers, source.inputs))
+    return bool(Linear.of(source) or Affine.of(source))
+
+
+def _hoist(graph: Graph, node: Node, affine: Affine) -> None:
+    source = affine.data.producer
+    while _passes_gains(source):
+        node, source = _swap(graph, node, source), source.inputs[0].producer
+    if not Concat.of(source):
+        return
+    ends = np.cumsum([branch.shape[1] for branch in source.inputs])
+    shares = np.split(np.broadcast_to(affine.gain, ends[-1]), ends[:-1])
+    scaled = []
+    for branch, share in zip(source.inputs, shares):
+        array = share.astype(branch.dtype).reshape(-1, *[1] * (len(branch.shape) - 2))[None]
+        gains = graph.add_parameter(f"{node.name}_share", array)
+        scaled.append(
+            graph.add("broadcast_mul", f"{node.name}_early", branch, gains).typed_like(branch)
+        )
+    node.become(source.op, *scaled, **source.attributes)
+    for value, share in zip(scaled, shares):
+        _hoist(graph, value.producer, Affine(value.producer.inputs[0], share, affine.shift))
+
+
+def _swap(graph: Graph, gain: Node, source: Node) -> Node:
+    """Returns the gain in its new place, before the source."""
+    data, *others = source.inputs
+    inputs = (data if each is source.output else each for each in gain.inputs)
+    earlier = graph.add(
+        gain.op, f"{gain.name.removesuffix('_early')}_early", *inputs, **gain.attributes
+    )
+    gain.become(source.op, earlier.typed_like(data), *others, **source.attributes)
+    if (pad := Pad.of(source)) and pad.widths and pad.value == 0:
+        earlier.origin = gain.output.origin  # The padding may go into the next layer.
+        lose_border(earlier, pad.widths)
+    return earlier.producer
 
 
 def _passes_gains(node: Node) -> bool:

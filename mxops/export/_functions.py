@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from mxops._graph import Graph
+from mxops._graph.blocks import input_order
 from mxops._graph.model import give_parameters, model_of, plain
 from mxops._graph.running import as_ndarray
 from mxops._graph.sizes import Axes
@@ -16,6 +17,7 @@ from mxops._passes.health import check_parameters
 from mxops._targets.builtin import export_builtin
 from mxops._targets.onnx import export_onnx
 from mxops._targets.packed import export_packed
+from mxops.export._calibrated import export_calibrated, read_batches
 from mxops.export._steps import costs_of, files_of, run_target
 
 import mxnet as mx
@@ -80,6 +82,7 @@ def to_onnx(
     dynamic_axes: Axes | None = None,
     verify: bool = True,
     *,
+    data: Any = None,
     force: bool = False,
     verbose: bool = True,
 ) -> None:
@@ -90,9 +93,16 @@ def to_onnx(
     in `to_builtin`. With `verify`, a model that differs from the original raises ValueError and is
     not written. A file that no export wrote is replaced only with `force`. It needs the ``[onnx]``
     extra.
+
+    With `data`, as for `mxops.nn.quantize`, it adds the roundings that keep a low-bit model on
+    integers throughout, and prints how close the file is to the model.
     """
     model = model_of(sym, plain(params), input_shapes, dtypes, dynamic_axes)
-    export, report = run_target(export_onnx, model, verify)
+    if data is None:
+        export, report = run_target(export_onnx, model, verify)
+    else:
+        batches = read_batches(model, input_order(sym, input_shapes), data)
+        export, report = export_calibrated(model, batches, verify)
     write_together(files_of(export, path, force))
     if verbose and report:
         print(*report, sep="\n")

@@ -6,15 +6,22 @@ from mxops._graph import Graph
 from mxops._graph.labels import drop_labels
 from mxops._passes import COMMON, after
 from mxops._targets.onnx.plan import plan_integers
+from mxops._targets.onnx.weights import fold_into_layers
 from mxops._targets.result import Export
 
 
-def export_onnx(model: Graph) -> Export:
+def simplified(model: Graph) -> Graph:
+    """A copy in which each low-bit layer is one node."""
+    return after([drop_labels, *COMMON, fold_into_layers], model)
+
+
+def export_onnx(model: Graph, may_round: bool = False) -> Export:
+    """With `may_round`, biases are rounded as far as integer kernels need."""
     _require_onnx()
     from mxops._targets.onnx.conversion import convert
 
-    graph = after([drop_labels, *COMMON], model)
-    return convert(graph, plan_integers(graph))
+    graph = simplified(model)
+    return convert(graph, plan_integers(graph, may_round))
 
 
 def _require_onnx() -> None:

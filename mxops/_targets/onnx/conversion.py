@@ -12,17 +12,18 @@ import math
 from mxops._core import UNKNOWN, Operator
 from mxops._core.dialects.onnx import OnnxDialect
 from mxops._graph import VARIABLE, Graph, Grid, Node, Value
-from mxops._graph.kinds import keeps_levels
+from mxops._graph.kinds import Clip, Concat, is_identity
 from mxops._passes.lower import input_tensors
-from mxops._targets.onnx import integer_nodes as integers
+from mxops._targets.onnx import codes as integers
 from mxops._targets.onnx.builder import Builder, assemble
+from mxops._targets.onnx.paths import SHUFFLES, linear_grid
 from mxops._targets.onnx.plan import IntegerPlan
-from mxops._targets.onnx.runtime import SATURATION_NOTE, OnnxExport, declare
+from mxops._targets.onnx.runtime import OnnxExport, declare
 from mxops._targets.onnx.stock import convert_stock
 from mxops._targets.onnx.stock.site import NodeSite
-from mxops.ops.pixel_shuffle import PixelShuffleProp, PixelUnshuffleProp
+from mxops._targets.onnx.weights import IntegerWeights
 
-from onnx import checker, numpy_helper
+from onnx import checker
 
 
 def convert(graph: Graph, plan: IntegerPlan) -> OnnxExport:
@@ -41,13 +42,18 @@ def _make_names_unique(graph: Graph) -> None:
 
 def _convert_custom(site: NodeSite, prop: Operator) -> list[str]:
     inputs = input_tensors(prop, site.node)
-    if isinstance(prop, (PixelShuffleProp, PixelUnshuffleProp)) and inputs[0].dtype == "float32":
+    if isinstance(prop, SHUFFLES) and site.output.dtype == "float32":
         is_plain = site.rank == 4 and prop.layout != "NHWC" and len(set(prop.factor)) == 1
         if is_plain and not prop.packs:
             return [site.emit("DepthToSpace", site.x, blocksize=prop.factor[0], mode=prop.order)]
         if is_plain and prop.order == "DCR":
             return [site.emit("SpaceToDepth", site.x, blocksize=prop.factor[0])]
     return [OnnxDialect(site.builder, dict(zip(inputs, site.inputs))).render(prop.trace(inputs))]
+
+
+def _convert_plainly(site: NodeSite) -> list[str]:
+    operator = site.node.operator
+    return _convert_custom(site, operator) if operator else convert_stock(site)
 
 
 class _Conversion:
@@ -67,11 +73,12 @@ class _Conversion:
         inputs = [value for name, value in graph.variables().items() if name in graph.input_shapes]
         outputs = self._outputs()
         batch = next((value.extents[0] for value in inputs if value.shape[0] == UNKNOWN), ())
+        declared = [declare(name, value, batch) for name, value in zip(outputs, graph.outputs)]
         proto = assemble(
             self.builder.nodes,
             [declare(value.name, value, batch) for value in inputs],
-            [declare(name, value, batch) for name, value in zip(outputs, graph.outputs)],
-            self.builder.initializers,
+            declared,
+            self.builder.constants(declared),
         )
         try:
             checker.check_model(proto)
@@ -80,16 +87,16 @@ class _Conversion:
         for value, (name, grid) in self.codes.items():
             self.tensors[value], value.dtype = name, "uint8"
             value.recode(grid.encode, grid.decode)
-        notes = [SATURATION_NOTE] if self.plan.can_saturate else []
-        return OnnxExport(graph, notes, proto, self.tensors, batch)
+        return OnnxExport(graph, [], proto, self.tensors, batch)
 
     def _add_variable(self, node: Node) -> None:
         value = node.output
         self.tensors[value] = node.name
-        if weights := self.plan.weights.get(value):
+        if value.grid and value.constant is not None and value.shape and not value.is_output:
+            weights = IntegerWeights.of(value)
             self.tensors[value] = integers.expand_weights(self.builder, weights, value.dtype)
         elif value.constant is not None:
-            self.builder.initializers.append(numpy_helper.from_array(value.constant, node.name))
+            self.builder.store(value.constant, node.name)
         elif node.name not in self.graph.input_shapes:
             raise ValueError("an output needs it, but it is neither a parameter nor an input")
 
@@ -108,29 +115,48 @@ class _Conversion:
             self.tensors[value] = name
 
     def _convert(self, site: NodeSite) -> list[str]:
-        builder, plan, node = self.builder, self.plan, site.node
-        if grid := plan.quantizers.get(node):
-            return self._dequantized(node, integers.quantize(builder, site.x, grid), grid)
+        plan, node = self.plan, site.node
         if node.inputs and node.inputs[0] in self.codes:
             codes, grid = self.codes[node.inputs[0]]
-            if keeps_levels(node):
-                site.inputs[0], site.output = codes, dataclasses.replace(node.output, dtype="uint8")
-                moved = codes if node.operator else convert_stock(site)[0]
-                moved = builder.emit("Identity", moved) if moved == codes else moved
-                return self._dequantized(node, moved, grid)
-            if node in plan.kernels:
-                weights = plan.weights[node.inputs[1]]
-                if node.op == "FullyConnected":
-                    return [integers.integer_dense(site, codes, grid, weights)]
-                bias = node.inputs[2].constant if node.inputs[2:] else None
-                return [integers.integer_convolution(site, grid, weights, bias)]
+            if kernel := plan.kernels.get(node):
+                is_dense = node.op == "FullyConnected"
+                layer = integers.integer_dense if is_dense else integers.integer_convolution
+                return [layer(site, codes, grid, kernel)]
             if node in plan.shielded:
-                site.inputs[0] = integers.expand(builder, codes, grid.spacing, grid.zero, "float32")
-        return _convert_custom(site, node.operator) if node.operator else convert_stock(site)
-
-    def _dequantized(self, node: Node, codes: str, grid: Grid) -> list[str]:
+                site.inputs[0] = integers.expand(
+                    self.builder, codes, grid.spacing, grid.zero, "float32"
+                )
+        if node not in plan.on_codes:
+            return _convert_plainly(site)
+        grid = plan.on_codes[node]
+        codes = self._on_codes(site, grid)
         self.codes[node.output] = codes, grid
         return [integers.dequantize(self.builder, codes, grid)]
+
+    def _on_codes(self, site: NodeSite, grid: Grid) -> str:
+        builder, node = self.builder, site.node
+        if Concat.of(node):
+            # As floats between codes, it takes each input on the grid that it has.
+            site.inputs = [
+                x
+                if value in self.codes
+                else integers.dequantize(builder, integers.quantize(builder, x, grid), grid)
+                for x, value in zip(site.inputs, node.inputs)
+            ]
+            return integers.quantize(builder, _convert_plainly(site)[0], grid)
+        given, its_grid = self.codes.get(node.inputs[0], ("", None))
+        codes = given if its_grid is grid else integers.quantize(builder, site.x, grid)
+        if linear_grid(node):
+            codes = integers.limit(builder, codes, grid)
+        elif bounds := Clip.of(node):
+            codes = integers.clip(builder, codes, grid, bounds)
+        elif not is_identity(node):
+            site.inputs[0], site.output = codes, dataclasses.replace(node.output, dtype="uint8")
+            (codes,) = _convert_plainly(site)
+        # The verifier tells the original's values apart by their names.
+        return (
+            builder.emit("Identity", codes) if codes == given and node.inputs[0].origin else codes
+        )
 
     def _tensor(self, value: Value) -> str:
         if value not in self.tensors:

@@ -1,18 +1,21 @@
-"""Decides what ONNX holds and computes as integers.
+"""Decides what ONNX holds and computes as integers. It adds no rounding but that of a bias.
 
-ONNX Runtime runs a convolution on integers if its input and weights are dequantized codes, and its
-output goes to another quantizer with at most a ReLU between. A dense layer needs only the first.
+ONNX Runtime runs a convolution or a sum on integers if its inputs are dequantized codes, and its
+output is quantized at once. So the quantizer moves up to it, and the nodes that it passes work on
+the codes. A dense layer needs only the first.
 """
 
 from __future__ import annotations
 
 import dataclasses
+from collections import Counter
 from dataclasses import dataclass, field
 
+from mxops._core import Array
 from mxops._graph import Graph, Grid, Node, Value
-from mxops._graph.kinds import Affine, Clip, Linear, Quantize, keeps_levels, source_of_levels
-from mxops._passes.layers import Layer, find_layers
-from mxops._targets.onnx.integer_weights import IntegerWeights
+from mxops._graph.kinds import Add, Affine, Concat, Linear
+from mxops._targets.onnx.paths import grid_of_codes, linear_grid, path_from
+from mxops._targets.onnx.weights import IntegerWeights, bias_of, is_low_bit, safe_code
 
 import numpy as np
 
@@ -20,85 +23,96 @@ BIAS_PRECISION = 0.01
 """An integer convolution rounds its bias. This is the most, in steps of the quantizer after it."""
 
 
+@dataclass(frozen=True)
+class Kernel:
+    """A layer that runs on integers."""
+
+    weights: IntegerWeights
+    can_saturate: bool
+    bias: Array | None = None
+    """A convolution's, in units of its sums."""
+
+
 @dataclass
 class IntegerPlan:
-    weights: dict[Value, IntegerWeights] = field(default_factory=dict)
-    quantizers: dict[Node, Grid] = field(default_factory=dict)
-    """They become QuantizeLinear, and the nodes that keep their levels work on the codes."""
-    kernels: set[Node] = field(default_factory=set)
-    """The layers that run on integers."""
+    bias_precision: float
+    on_codes: dict[Node, Grid] = field(default_factory=dict)
+    """The nodes whose outputs are codes: quantizers, and those that codes pass."""
+    kernels: dict[Node, Kernel] = field(default_factory=dict)
     shielded: set[Node] = field(default_factory=set)
-    """Layers between two quantizers that cannot. ONNX Runtime would round their weights."""
-    can_saturate: bool = False
-    """Whether one of the convolutions can. As uint8 their weights would lose the speed of VNNI."""
+    """They read codes in a form that ONNX Runtime does not know. It would round them otherwise."""
 
 
-def plan_integers(graph: Graph) -> IntegerPlan:
-    """Also folds each low-bit layer's BatchNorm into it."""
-    plan = IntegerPlan()
-    found = find_layers(graph, lambda layer, kind: layer.is_low_bit and isinstance(kind, Affine))
-    layers = [layer for layer in found if layer.is_low_bit]
-    for layer in layers:
-        data = layer.linear.data
-        source, grid = source_of_levels(data), data.grid
-        is_plain = grid and grid.holds_zero and grid.axis is None and data.dtype == "float32"
-        if grid and is_plain and Quantize.of(source):
-            plan.quantizers[source] = grid
-    for layer in layers:
-        _plan_layer(graph, plan, layer)
-    for value in graph.variables().values():  # Such as an embedding's table.
-        if value.grid and value.grid.axis in (None, 0) and value.shape and not value.is_output:
-            plan.weights[value] = IntegerWeights.of(value)
+def input_grid(node: Node) -> Grid | None:
+    """That of a layer with low-bit weights whose input is codes."""
+    linear = Linear.of(node)
+    return grid_of_codes(linear.data) if linear and is_low_bit(linear) else None
+
+
+def plan_integers(graph: Graph, may_round: bool) -> IntegerPlan:
+    plan = IntegerPlan(0.5 if may_round else BIAS_PRECISION)
+    layers = {node: IntegerWeights.of(node.inputs[1]) for node in graph if input_grid(node)}
+    if not layers:
+        return plan
+    uses = Counter(hash(weights.codes.tobytes()) for weights in layers.values())
+    for node in graph:
+        if grid := grid_of_codes(node.output):
+            plan.on_codes[node] = grid
+        elif (weights := layers.get(node)) and weights.codes.dtype == np.int8:
+            _plan_layer(plan, node, weights, is_tied=uses[hash(weights.codes.tobytes())] > 1)
+        elif (Add.of(node) or Concat.of(node)) and all(map(grid_of_codes, node.inputs)):
+            _quantize_early(plan, node.output)
     _shield(graph, plan)
     return plan
 
 
-def _plan_layer(graph: Graph, plan: IntegerPlan, layer: Layer) -> None:
-    linear, node = layer.linear, layer.output.producer
-    weights = IntegerWeights.of(linear.weight, layer.gain)
-    grid = plan.quantizers.get(source_of_levels(linear.data))
-    chain = _chain_to_quantizer(plan, layer.output)
-    if grid and weights.codes.dtype == np.int8 and not linear.is_transposed:
-        if linear.is_dense:
-            plan.kernels.add(node)
-        elif layer.bias is not None and np.isfinite(layer.bias).all() and chain:
-            refined = weights.refined_for(layer.bias / grid.spacing)
-            slack = float(np.abs(refined.scale * (layer.bias != 0)).max() * grid.spacing / 2)
-            if slack <= BIAS_PRECISION * plan.quantizers[chain[-1].producer].spacing:
-                weights = refined
-                plan.kernels.add(node)
-                plan.can_saturate |= weights.can_saturate
-                for value in chain:
-                    value.origin = value.origin and dataclasses.replace(value.origin, slack=slack)
+def _plan_layer(plan: IntegerPlan, node: Node, weights: IntegerWeights, is_tied: bool) -> None:
+    linear, data = Linear.of(node), input_grid(node)
+    assert linear is not None
+    assert data is not None
+    can_saturate = weights.largest_code > safe_code(node, data)
+    if linear.is_dense:
+        plan.kernels[node] = Kernel(weights, can_saturate)
+        return
+    end, bias = path_from(node.output)[-1], bias_of(linear)
+    output = linear_grid(end.sole_reader)
+    if linear.is_transposed or output is None or bias is None or not np.isfinite(bias).all():
+        return
+    if can_saturate and node.settings["num_group"] > 1:
+        return
+    weights = (weights if is_tied else weights.with_positive_scales()).with_room_for(
+        bias / data.spacing
+    )
+    unit = (weights.scale.astype(np.float32) * data.spacing.astype(np.float32)).astype(float)
+    whole = np.rint(bias / unit)
+    slack = float(np.abs(whole * unit - bias).max())
+    if slack <= plan.bias_precision * output.spacing:
+        plan.kernels[node] = Kernel(weights, can_saturate, whole if bias.any() else None)
+        _quantize_early(plan, node.output)
+        for value in (node.output, end.readers[0].output):
+            if value.origin and value.origin.slack < slack:
+                value.origin = dataclasses.replace(value.origin, slack=slack)
 
-    dtype, biases = layer.output.dtype, [linear.bias] if linear.bias else []
-    weight = graph.add_parameter(f"{node.name}_weight", weights.values().astype(dtype))
-    plan.weights[weight] = weights
-    if layer.absorbed and layer.bias is not None:
-        biases = [graph.add_parameter(f"{node.name}_bias", layer.bias.astype(dtype))]
-    attributes = {**layer.node.attributes, "no_bias": not biases}
-    node.become(layer.node.op, linear.data, weight, *biases, **attributes)
 
-
-def _chain_to_quantizer(plan: IntegerPlan, value: Value) -> list[Value]:
-    """From the value to a quantizer's, through nodes that ONNX Runtime sees through. Or empty."""
-    chain, bounds = [value], Clip()
-    while chain[-1].producer not in plan.quantizers:
-        node = chain[-1].sole_reader
-        if node is None or not (Clip.of(node) or keeps_levels(node) or node in plan.quantizers):
-            return []
-        bounds = bounds.then(Clip.of(node) or Clip())
-        chain.append(node.output)
-    least, greatest = plan.quantizers[chain[-1].producer].decode(np.array([0, 255]))
-    return chain if bounds.low <= least and greatest <= bounds.high else []
+def _quantize_early(plan: IntegerPlan, value: Value) -> None:
+    path = path_from(value)
+    if grid := linear_grid(path[-1].sole_reader):
+        for rounded in path[1:]:
+            plan.on_codes[rounded.producer], rounded.origin = grid, None
 
 
 def _shield(graph: Graph, plan: IntegerPlan) -> None:
-    leads_to_quantizer: set[Node] = set()
+    """On the way to a quantizer, it would round a float layer, and merge two roundings into one."""
+    rounding: set[Node] = set()
     for node in reversed(list(graph)):
+        grid, readers = plan.on_codes.get(node), node.output.readers
+        if node in plan.kernels or not (grid or (readers and rounding.issuperset(readers))):
+            continue
         sources = [value.producer for value in node.inputs if value.constant is None]
-        if node in leads_to_quantizer and Linear.of(node):
+        if Linear.of(node):
             plan.shielded.add(node)
-        elif node in plan.quantizers or (node in leads_to_quantizer and len(sources) == 1):
-            leads_to_quantizer.update(sources)
-    plan.shielded -= plan.kernels
+        elif grid or (len(sources) == 1 and node.op != "LeakyReLU"):
+            rounding.add(node)
+            is_requantized = plan.on_codes.get(sources[0], grid) is not grid
+            if is_requantized and not (Affine.of(node) or Concat.of(node)):
+                plan.shielded.add(node)

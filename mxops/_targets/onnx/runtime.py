@@ -16,12 +16,6 @@ from mxops._targets.result import Export, Runner
 from onnx import ModelProto, NodeProto, helper
 
 ONLY_FATAL_ERRORS = 4
-EXACT_PRODUCTS = "session.x64quantprecision"
-"""Without VNNI and this option, a convolution's products of 8 bits by 8 saturate."""
-SATURATION_NOTE = (
-    f"On an x86 processor without VNNI, set ONNX Runtime's session option {EXACT_PRODUCTS} to 1, "
-    "or its convolutions with 8-bit weights can saturate."
-)
 
 
 @dataclass
@@ -92,7 +86,6 @@ def _session(proto: ModelProto, fused: bool) -> Any:
     options.log_severity_level = ONLY_FATAL_ERRORS
     options.enable_cpu_mem_arena = False
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    options.add_session_config_entry(EXACT_PRODUCTS, "1")
     if not fused:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     with _blaming_the_model():

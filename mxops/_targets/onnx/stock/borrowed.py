@@ -15,7 +15,7 @@ from mxops._targets.onnx.stock.site import NodeSite
 
 import numpy as np
 from mxnet.onnx.mx2onnx._export_onnx import MXNetGraph
-from onnx import NodeProto
+from onnx import NodeProto, TensorProto, numpy_helper
 
 
 class Output(NamedTuple):
@@ -39,6 +39,7 @@ def convert_with_mx_onnx(site: NodeSite, **changed: object) -> list[str]:
     stated = {k: str(v) for k, v in {**site.attrs, **changed}.items() if v not in (None, (), "")}
     entries = [(place, 0) for place in range(len(sources))]
     node = {"op": site.op, "name": name, "attrs": stated, "inputs": entries}
+    constants: list[TensorProto] = []
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DeprecationWarning)
@@ -46,10 +47,12 @@ def convert_with_mx_onnx(site: NodeSite, **changed: object) -> list[str]:
                 node,
                 opset_version=OPSET,
                 outputs_lookup=sources,
-                initializer=site.builder.initializers,
+                initializer=constants,
             )
     except Exception as error:  # They raise all kinds.
         raise ValueError(f"{failure}: {error}") from error
+    for constant in constants:
+        site.builder.store(numpy_helper.to_array(constant), constant.name)
     parts = [part for part in converted if isinstance(part, NodeProto)]
     site.builder.extend(parts)
     # The outputs have the node's name, with a number if there are several.

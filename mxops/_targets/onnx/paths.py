@@ -1,0 +1,46 @@
+"""The nodes that codes can pass: rounding before them gives the same as rounding after."""
+
+from __future__ import annotations
+
+from mxops._graph import Grid, Node, Value
+from mxops._graph.kinds import Clip, Concat, Quantize, keeps_levels
+from mxops.ops.pixel_shuffle import PixelShuffleProp, PixelUnshuffleProp
+
+SHUFFLES = PixelShuffleProp, PixelUnshuffleProp
+
+
+def moves_codes(node: Node) -> bool:
+    """Whether it only picks or moves the values of its first input."""
+    is_transposing = node.op in ("transpose", "_np_transpose", "SwapAxis")
+    return keeps_levels(node) or is_transposing or isinstance(node.operator, SHUFFLES)
+
+
+def passed_inputs(node: Node) -> tuple[Value, ...]:
+    """Those that may as well be rounded in place of its output."""
+    if Concat.of(node):
+        return node.inputs
+    return node.inputs[:1] if moves_codes(node) or Clip.of(node) else ()
+
+
+def path_from(value: Value) -> list[Value]:
+    """From the value on through such nodes, for as long as nothing else reads it."""
+    path = [value]
+    while (reader := path[-1].sole_reader) and path[-1] in passed_inputs(reader):
+        path.append(reader.output)
+    return path
+
+
+def linear_grid(node: Node | None) -> Grid | None:
+    """That of a quantizer of data, if QuantizeLinear can stand for it."""
+    if node is None or not Quantize.of(node) or node.output.constant is not None:
+        return None
+    grid = node.output.grid
+    is_plain = grid and grid.holds_zero and grid.axis is None and node.output.dtype == "float32"
+    return grid if is_plain else None
+
+
+def grid_of_codes(value: Value) -> Grid | None:
+    """That of the quantizer whose codes the value holds."""
+    while moves_codes(value.producer):
+        value = value.producer.inputs[0]
+    return linear_grid(value.producer)

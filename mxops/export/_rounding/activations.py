@@ -1,0 +1,161 @@
+"""Rounds to a byte what integer nodes give, where the model has no quantizer right after them.
+
+Each value gets one grid, for all its readers. So the 8-bit quantizers that read it give way, and
+the gains before those go into their layers' weights.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+from mxops._calibration.inputs import fit_levels
+from mxops._core import Array
+from mxops._graph import CUSTOM, Graph, Grid, Node, Value
+from mxops._graph.grid import MAX_BITS
+from mxops._graph.kinds import Add, Affine, Clip, Concat, Linear
+from mxops._targets.onnx.paths import grid_of_codes, linear_grid, moves_codes, path_from
+from mxops._targets.onnx.plan import input_grid
+from mxops._targets.onnx.weights import bias_of, scale_filters
+from mxops.export._rounding.sensitivity import coarsest_steps
+from mxops.export._rounding.statistics import Statistics
+
+import numpy as np
+
+MERE_ROUNDING = 1.0
+"""A mean squared error, in steps. A quantizer with more clips, which may be what it is for."""
+NARROW_SHARE, FEWEST_LEVELS = 0.1, 8
+"""With no quantizer to judge by, all but this share of the channels must keep so many levels."""
+
+
+def values_to_watch(graph: Graph) -> Iterator[Value]:
+    for node in graph:
+        if linear_grid(node):
+            yield node.inputs[0]
+        elif _is_convolution(node) or _is_between_layers(node):
+            yield path_from(node.output)[-1]
+
+
+def _is_convolution(node: Node) -> bool:
+    return node.op == "Convolution" and input_grid(node) is not None
+
+
+def _is_between_layers(node: Node) -> bool:
+    is_float = node.output.dtype == "float32" and node.output.constant is None
+    return is_float and bool(Add.of(node) or Concat.of(node) or Clip.of(node) or _slopes(node).size)
+
+
+def _slopes(node: Node | None) -> Array:
+    """Those of a leaky ReLU or a PReLU. Other nodes have none."""
+    kind = node and node.op == "LeakyReLU" and node.settings["act_type"]
+    if node and kind == "prelu" and node.inputs[1].constant is not None:
+        return node.inputs[1].constant
+    return np.array([node.settings["slope"]] if node and kind == "leaky" else [])
+
+
+class Rounding:
+    def __init__(self, graph: Graph, statistics: Mapping[Value, Statistics]) -> None:
+        self._graph, self._statistics, self._coarsest = graph, statistics, coarsest_steps(graph)
+        self._replaceable = {
+            node
+            for node in graph
+            if (grid := linear_grid(node))
+            and grid.bits == MAX_BITS
+            and statistics[node.inputs[0]].error_on(grid) <= MERE_ROUNDING
+        }
+        self._ends = {node: path_from(node.output)[-1] for node in graph}
+        self._input_gains: dict[Node, Array] = {}
+
+    def run(self) -> dict[Node, Array]:
+        """Returns, by layer, what the weights must multiply the input's channels by."""
+        for node in self._graph:
+            end = self._ends[node]
+            if linear_grid(end.sole_reader):
+                continue
+            if _is_convolution(node):
+                if not self._take_gains_before_clip(node):
+                    self._round(end)
+            elif _is_between_layers(node) and any(map(grid_of_codes, node.inputs)):
+                if len(end.readers) > end.is_output:
+                    self._round(end)
+        return self._input_gains
+
+    def _round(self, value: Value) -> None:
+        seen = self._statistics[value]
+        if not seen.values.size:
+            return
+        slopes = _slopes(value.sole_reader)
+        negative = np.mean(np.square(slopes)) if slopes.size else 1
+        importance = seen.counts * np.where(seen.values < 0, negative, 1)
+        levels = fit_levels([seen.values[None]], MAX_BITS, np.ones(len(importance)), importance)
+        if levels.step > self._coarsest_step(value):
+            return
+        graph, step = self._graph, np.array([levels.step], np.float32)
+        operands = value, graph.add_parameter(f"{value.name}_step", step)
+        rounded = graph.add(
+            CUSTOM,
+            f"{value.name}_byte",
+            *operands,
+            op_type="mxops_fake_quantize",
+            **levels.arguments,
+        ).typed_like(value)
+        zero = 128 if levels.signed else levels.zero_point
+        rounded.grid = Grid(MAX_BITS, np.array(step[0], float), zero)
+        if value.is_output:
+            rounded.producer.name, value.producer.name = value.name, rounded.name
+        value.hand_over(rounded)
+        self._replace_quantizers_of(rounded)
+
+    def _coarsest_step(self, value: Value) -> float:
+        if value in self._coarsest:
+            return self._coarsest[value]
+        ranges = self._statistics[value].highs - self._statistics[value].lows
+        return np.quantile(ranges[ranges > 0], NARROW_SHARE) / FEWEST_LEVELS if ranges.any() else 0
+
+    def _replace_quantizers_of(self, value: Value) -> None:
+        for reader in dict.fromkeys(value.readers):
+            if reader in self._replaceable:
+                self._graph.replace(reader.output, value)
+            elif (gains := self._gains_of(reader)) is not None:
+                quantized = reader.output.readers[0].output
+                self._input_gains.update(dict.fromkeys(quantized.readers, gains))
+                self._graph.replace(quantized, value)
+            elif moves_codes(reader) and reader.inputs[0] is value:
+                self._replace_quantizers_of(reader.output)
+
+    def _gains_of(self, node: Node | None) -> Array | None:
+        """If the node multiplies by those, for a replaceable quantizer whose layers can take them."""
+        affine = node and Affine.of(node)
+        if not node or not affine or affine.shift.any() or not (affine.gain > 0).all():
+            return None
+        quantizer = node.output.sole_reader
+        if quantizer not in self._replaceable:
+            return None
+        for reader in quantizer.output.readers:
+            linear = Linear.of(reader)
+            if not linear or not input_grid(reader) or linear.has_channels_last:
+                return None
+        return affine.gain
+
+    def _take_gains_before_clip(self, layer: Node) -> bool:
+        """After a ReLU6 they are raised until the top level does its work, and then can pass it."""
+        clipping = layer.output.sole_reader
+        scaling = clipping and clipping.output.sole_reader
+        bounds, gains = clipping and Clip.of(clipping), self._gains_of(scaling)
+        linear = Linear.of(layer)
+        assert linear is not None
+        bias = bias_of(linear)
+        if (
+            not (scaling and bounds and bounds.low == 0 < bounds.high)
+            or gains is None
+            or bias is None
+        ):
+            return False
+        quantized = scaling.output.readers[0].output
+        assert quantized.grid is not None
+        raised = np.maximum(
+            gains, quantized.grid.decode(np.array(quantized.grid.top)) / bounds.high
+        )
+        self._input_gains.update(dict.fromkeys(quantized.readers, gains / raised))
+        scale_filters(self._graph, layer, raised, bias * raised)
+        scaling.become("Activation", layer.output, act_type="relu")
+        return True
