@@ -1,4 +1,4 @@
-"""The samples that `mxops quantize` calibrates on: a folder of pictures, or a file of arrays."""
+"""The samples that the commands calibrate on: a folder of pictures, or a file of arrays."""
 
 from __future__ import annotations
 

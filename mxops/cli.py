@@ -116,17 +116,18 @@ def _add_export_arguments(command: argparse.ArgumentParser) -> None:
     add("--no-verify", action="store_true", help="don't run the result against the original")
 
 
-def _add_quantize_arguments(command: argparse.ArgumentParser) -> None:
+def _add_data_arguments(command: argparse.ArgumentParser, required: bool) -> None:
     add = command.add_argument
-    add(
-        "--data",
-        type=Path,
-        required=True,
-        help="typical inputs: a folder of pictures, a .npy, or a .npz with an array for each input",
-    )
+    forms = "a folder of pictures, a .npy, or a .npz with an array for each input"
+    purpose = "" if required else "; lets an ONNX model run on integers throughout"
+    add("--data", type=Path, required=required, help=f"typical inputs: {forms}{purpose}")
     add("--mean", type=_numbers, help="a picture becomes (pixel - mean) / std; default: 0")
     add("--std", type=_numbers, help="one, or one per channel: 255 for 0 to 1, 1 for raw pixels")
     add("--bgr", action="store_true", help="the model takes pictures as BGR, not as RGB")
+
+
+def _add_quantize_arguments(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
     add("--bits", type=_widths, default="W8A8", help="of weights and inputs; default: W8A8")
     add(
         "--to",
@@ -145,6 +146,7 @@ def _parser() -> argparse.ArgumentParser:
     commands.add_parser("check", help="describe this installation, and test every operator on it")
     for command in (quantize, export):
         _add_checkpoint_arguments(command)
+        _add_data_arguments(command, required=command is quantize)
     _add_quantize_arguments(quantize)
     _add_export_arguments(export)
     return parser
@@ -155,11 +157,15 @@ def _run(args: argparse.Namespace) -> list[str]:
         _import(module)
     common = args.prefix, args.epoch, dict(args.input), args.to, args.out
     options: dict[str, Any] = {"dynamic_axes": _merged(args.dynamic_axes), "force": args.force}
+    source = args.data and Source(args.data, args.mean, args.std, args.bgr)
+    if not source and (args.mean or args.std or args.bgr):
+        raise ValueError(
+            "--mean, --std and --bgr describe the pictures of --data, which is missing"
+        )
     if args.command == "quantize":
-        source = Source(args.data, args.mean, args.std, args.bgr)
         return quantize_checkpoint(*common, source, args.bits, **options)
     options.update(fold=args.fold, verified=not args.no_verify, word_bits=args.word_bits)
-    return export_checkpoint(*common, **options)
+    return export_checkpoint(*common, data=source, **options)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

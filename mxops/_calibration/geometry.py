@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from mxops._core import Array, Shape
 
@@ -24,6 +26,28 @@ class Geometry:
     channels_last: bool = False
     rank: int = 2
     """Of the input."""
+
+    @classmethod
+    def of(
+        cls, op: str, settings: Mapping[str, Any], weight_shape: Shape, input_shape: Shape
+    ) -> Geometry:
+        """From MXNet's operator and its settings."""
+        rank = len(input_shape)
+        if op == "FullyConnected":
+            is_last = rank == 1 or not settings["flatten"]
+            channels = weight_shape[1] if is_last else input_shape[1]
+            return cls(weight_shape, channels, channels_last=is_last, rank=rank)
+        is_last = (settings["layout"] or "").endswith("C")
+        window = {key: settings[key] for key in ("stride", "dilate", "pad")}
+        return cls(
+            weight_shape,
+            input_shape[-1 if is_last else 1],
+            groups=settings["num_group"],
+            transposed=op == "Deconvolution",
+            channels_last=is_last,
+            rank=rank,
+            **window,
+        )
 
     @property
     def fan_in(self) -> int:

@@ -101,6 +101,11 @@ class Affine:
             return cls(data, np.ones(()), number if sign == "+" else -number)
         return cls(data, number if sign == "*" else 1 / number, np.zeros(()))
 
+    @property
+    def is_gain(self) -> bool:
+        """Whether it only multiplies by positive numbers."""
+        return not self.shift.any() and bool((self.gain > 0).all())
+
     @classmethod
     def _of_batch_norm(cls, node: Node) -> Affine | None:
         (data, *state), settings = node.inputs, node.settings

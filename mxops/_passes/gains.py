@@ -14,7 +14,7 @@ def hoist_gains(graph: Graph) -> None:
     """With no such layer, a gain only passes padding, which the layer after it can then absorb."""
     for node in graph:
         affine = Affine.of(node)
-        if not affine or affine.shift.any() or not (affine.gain > 0).all():
+        if not affine or not affine.is_gain:
             continue
         if _comes_from_layers(affine.data):
             _hoist(graph, node, affine)

@@ -10,16 +10,16 @@ from typing import Any
 from mxops._calibration.closeness import Closeness, closeness
 from mxops._calibration.outliers import outlying_samples
 from mxops._core import Array
-from mxops._graph import Graph
+from mxops._graph import Graph, Value
 from mxops._graph.blocks import block_of
 from mxops._graph.labels import drop_labels
 from mxops._graph.model import widen_float16
 from mxops._passes import after
 from mxops._passes.health import check_parameters
+from mxops._sources import Source, SourceBatches
 from mxops._targets.onnx import export_onnx
 from mxops._targets.result import Export
-from mxops.export._rounding import with_roundings
-from mxops.export._rounding.statistics import Batches
+from mxops.export._rounding import Batches, with_roundings
 from mxops.export._steps import run_target
 from mxops.nn._samples import Samples
 
@@ -30,8 +30,7 @@ import numpy as np
 def read_batches(model: Graph, order: Sequence[str], data: Any) -> Batches:
     """A bounded part of the data, as `quantize` takes it. `order` is that of a batch's arrays."""
     graph = after([drop_labels, widen_float16], model)
-    variables = graph.variables()
-    inputs = [variables[name] for name in order if name in variables]
+    inputs = _inputs(graph, order)
     with mx.autograd.pause():
         samples = Samples(block_of(graph, [value.name for value in inputs]), data)
         first = inputs[0].shapes[0]
@@ -53,6 +52,17 @@ def read_batches(model: Graph, order: Sequence[str], data: Any) -> Batches:
     ]
 
 
+def read_source(model: Graph, source: Source) -> Batches:
+    order = list(model.input_shapes)
+    inputs = _inputs(after([drop_labels], model), order)
+    return read_batches(model, order, SourceBatches(source, inputs))
+
+
+def _inputs(graph: Graph, order: Sequence[str]) -> list[Value]:
+    variables = graph.variables()
+    return [variables[name] for name in order if name in variables]
+
+
 def _dense(array: Any) -> Array:
     return np.asarray(array.asnumpy() if isinstance(array, mx.nd.NDArray) else array)
 
@@ -62,7 +72,7 @@ def export_calibrated(model: Graph, batches: Batches, verified: bool) -> tuple[E
     check_parameters(model)
     rounded = with_roundings(model, batches)
     export, report = run_target(lambda graph: export_onnx(graph, may_round=True), rounded, verified)
-    result = closeness_on(batches, Export(rounded, []), model)
+    result = closeness_on(batches, rounded, model)
     if result.is_ruined:
         warnings.warn(
             f"the roundings for integer kernels change the model by {result.error_share:.0%} of what "
@@ -74,10 +84,13 @@ def export_calibrated(model: Graph, batches: Batches, verified: bool) -> tuple[E
     return export, [*report, line]
 
 
-def closeness_on(batches: Batches, export: Export, model: Graph) -> Closeness:
-    found, wanted = (
-        [run(batch, {}) for batch in batches]
-        for each in (export, Export(after([drop_labels], model), []))
-        for run in [each.runner(each.graph.outputs, (), fused=False)]
-    )
-    return closeness(found, wanted, [next(iter(batch.values())) for batch in batches])
+def closeness_on(batches: Batches, changed: Graph, original: Graph) -> Closeness:
+    """On MXNet, which takes the data at any size."""
+
+    def outputs(model: Graph) -> list[list[Array]]:
+        graph = after([drop_labels], model)
+        run = Export(graph, []).runner(graph.outputs, (), fused=False)
+        return [run(batch, {}) for batch in batches]
+
+    firsts = [next(iter(batch.values())) for batch in batches]
+    return closeness(outputs(changed), outputs(original), firsts)

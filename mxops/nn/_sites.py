@@ -90,22 +90,8 @@ class Site(ABC):
 
     def geometry(self, input_shape: Shape) -> Geometry:
         assert self.weight is not None
-        settings, rank = read_settings(self.op, self.attributes), len(input_shape)
-        if self.op == "FullyConnected":
-            is_last = rank == 1 or not settings["flatten"]
-            channels = self.weight.shape[1] if is_last else input_shape[1]
-            return Geometry(self.weight.shape, channels, channels_last=is_last, rank=rank)
-        is_last = (settings["layout"] or "").endswith("C")
-        window = {key: settings[key] for key in ("stride", "dilate", "pad")}
-        return Geometry(
-            self.weight.shape,
-            input_shape[-1 if is_last else 1],
-            groups=settings["num_group"],
-            transposed=self.op == "Deconvolution",
-            channels_last=is_last,
-            rank=rank,
-            **window,
-        )
+        settings = read_settings(self.op, self.attributes)
+        return Geometry.of(self.op, settings, self.weight.shape, input_shape)
 
 
 class Call(NamedTuple):

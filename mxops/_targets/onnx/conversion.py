@@ -17,7 +17,7 @@ from mxops._passes.lower import input_tensors
 from mxops._targets.onnx import codes as integers
 from mxops._targets.onnx.builder import Builder, assemble
 from mxops._targets.onnx.paths import SHUFFLES, linear_grid
-from mxops._targets.onnx.plan import IntegerPlan
+from mxops._targets.onnx.plan import Fused, IntegerPlan
 from mxops._targets.onnx.runtime import OnnxExport, declare
 from mxops._targets.onnx.stock import convert_stock
 from mxops._targets.onnx.stock.site import NodeSite
@@ -94,7 +94,9 @@ class _Conversion:
         self.tensors[value] = node.name
         if value.grid and value.constant is not None and value.shape and not value.is_output:
             weights = IntegerWeights.of(value)
-            self.tensors[value] = integers.expand_weights(self.builder, weights, value.dtype)
+            self.tensors[value] = integers.expand_weights(
+                self.builder, weights, value.dtype, value in self.plan.veiled
+            )
         elif value.constant is not None:
             self.builder.store(value.constant, node.name)
         elif node.name not in self.graph.input_shapes:
@@ -118,16 +120,19 @@ class _Conversion:
         plan, node = self.plan, site.node
         if node.inputs and node.inputs[0] in self.codes:
             codes, grid = self.codes[node.inputs[0]]
-            if kernel := plan.kernels.get(node):
-                is_dense = node.op == "FullyConnected"
-                layer = integers.integer_dense if is_dense else integers.integer_convolution
-                return [layer(site, codes, grid, kernel)]
+            kernel = plan.kernels.get(node)
+            if isinstance(kernel, Fused):
+                output = plan.on_codes.get(node.output.readers[0])
+                return [integers.fused_layer(site, codes, grid, kernel, output)]
+            if kernel:
+                return [integers.summing_layer(site, codes, grid, kernel)]
             if node in plan.shielded:
                 site.inputs[0] = integers.expand(
                     self.builder, codes, grid.spacing, grid.zero, "float32"
                 )
         if node not in plan.on_codes:
-            return _convert_plainly(site)
+            prelu = integers.quick_prelu(site) if plan.on_codes else None
+            return [prelu] if prelu else _convert_plainly(site)
         grid = plan.on_codes[node]
         codes = self._on_codes(site, grid)
         self.codes[node.output] = codes, grid
@@ -146,6 +151,8 @@ class _Conversion:
             return integers.quantize(builder, _convert_plainly(site)[0], grid)
         given, its_grid = self.codes.get(node.inputs[0], ("", None))
         codes = given if its_grid is grid else integers.quantize(builder, site.x, grid)
+        if node in self.plan.absorbed:
+            return codes
         if linear_grid(node):
             codes = integers.limit(builder, codes, grid)
         elif bounds := Clip.of(node):

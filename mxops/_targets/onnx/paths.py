@@ -1,9 +1,9 @@
-"""The nodes that codes can pass: rounding before them gives the same as rounding after."""
+"""Where codes come from, and the nodes that they can pass: those with which rounding commutes."""
 
 from __future__ import annotations
 
 from mxops._graph import Grid, Node, Value
-from mxops._graph.kinds import Clip, Concat, Quantize, keeps_levels
+from mxops._graph.kinds import Clip, Concat, Linear, Quantize, keeps_levels
 from mxops.ops.pixel_shuffle import PixelShuffleProp, PixelUnshuffleProp
 
 SHUFFLES = PixelShuffleProp, PixelUnshuffleProp
@@ -44,3 +44,15 @@ def grid_of_codes(value: Value) -> Grid | None:
     while moves_codes(value.producer):
         value = value.producer.inputs[0]
     return linear_grid(value.producer)
+
+
+def is_low_bit(linear: Linear) -> bool:
+    """Whether its weights are known, on a grid with one step or with one for each filter."""
+    grid = linear.weight.grid if linear.weight.constant is not None else None
+    return grid is not None and (grid.axis in (None, 0) or linear.is_transposed)
+
+
+def input_grid(node: Node) -> Grid | None:
+    """That of a layer with low-bit weights whose input is codes."""
+    linear = Linear.of(node)
+    return grid_of_codes(linear.data) if linear and is_low_bit(linear) else None

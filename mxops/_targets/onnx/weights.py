@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
+import hashlib
 from dataclasses import dataclass
 
 from mxops._core import Array
 from mxops._graph import Graph, Grid, Node, Value
 from mxops._graph.grid import MAX_BITS
-from mxops._graph.kinds import Affine, Linear
+from mxops._graph.kinds import Affine
 from mxops._passes.layers import find_layers
+from mxops._targets.onnx.paths import is_low_bit
 
 import numpy as np
 
@@ -49,9 +51,13 @@ class IntegerWeights:
     def largest_code(self) -> int:
         return _largest(self.codes)
 
-    def unsigned(self) -> IntegerWeights:
-        """The same weights from int8 as uint8, whose products are exact on every processor."""
-        return dataclasses.replace(self, codes=self.codes.view(np.uint8) ^ 128, zero=128)
+    @property
+    def digest(self) -> bytes:
+        """Tied layers have the same."""
+        return hashlib.sha256(repr(self.codes.shape).encode() + self.codes.tobytes()).digest()
+
+    def times(self, gains: Array) -> IntegerWeights:
+        return dataclasses.replace(self, scale=self.scale * gains)
 
     def with_positive_scales(self) -> IntegerWeights:
         """Some runtimes want those. A filter that holds -128 cannot change its sign."""
@@ -86,15 +92,10 @@ def safe_code(layer: Node, data: Grid) -> int:
     return -INT8.min if is_depthwise else LARGEST_PAIR // (2 * data.top)
 
 
-def is_low_bit(linear: Linear) -> bool:
-    """Whether its weights are known, on a grid with one step or with one for each filter."""
-    grid = linear.weight.grid if linear.weight.constant is not None else None
-    return grid is not None and (grid.axis in (None, 0) or linear.is_transposed)
-
-
-def bias_of(linear: Linear) -> Array | None:
-    """In float64. None if it is computed from the input."""
-    bias = linear.bias.constant if linear.bias else np.zeros(linear.weight.shape[0])
+def bias_of(layer: Node) -> Array | None:
+    """In float64, for each slice of the weights' axis 0. None if it is computed from the input."""
+    _, weight, *biases = layer.inputs
+    bias = biases[0].constant if biases else np.zeros(weight.shape[0])
     return None if bias is None else bias.astype(float).ravel()
 
 
@@ -110,8 +111,7 @@ def set_weights(graph: Graph, node: Node, weights: IntegerWeights, bias: Array |
 
 
 def scale_filters(graph: Graph, node: Node, gains: Array, bias: Array | None) -> None:
-    weights = IntegerWeights.of(node.inputs[1])
-    set_weights(graph, node, dataclasses.replace(weights, scale=weights.scale * gains), bias)
+    set_weights(graph, node, IntegerWeights.of(node.inputs[1]).times(gains), bias)
 
 
 def fold_into_layers(graph: Graph) -> None:

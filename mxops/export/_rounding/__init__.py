@@ -5,13 +5,19 @@ The result is a model like any other. So it is exported as it is, and the file i
 
 from __future__ import annotations
 
-from mxops._graph import Graph
+from collections.abc import Mapping, Sequence
+
+from mxops._core import Array
+from mxops._graph import Graph, Value
 from mxops._graph.kinds import Linear
+from mxops._graph.running import evaluate
 from mxops._targets.onnx import simplified
-from mxops._targets.onnx.plan import input_grid
+from mxops._targets.onnx.paths import input_grid
 from mxops.export._rounding.activations import Rounding, values_to_watch
-from mxops.export._rounding.statistics import Batches, gather
-from mxops.export._rounding.weights import narrow_weights
+from mxops.export._rounding.statistics import Statistics
+from mxops.export._rounding.weights import Layer, narrow_weights
+
+Batches = Sequence[Mapping[str, Array]]
 
 
 def with_roundings(model: Graph, batches: Batches) -> Graph:
@@ -21,9 +27,19 @@ def with_roundings(model: Graph, batches: Batches) -> Graph:
             "data is for a model with weights of 8 bits or fewer, and this one has none; pass the "
             "net from mxops.nn.quantize, or run mxops quantize --to onnx"
         )
-    if inputs := {node: node.inputs[0] for node in graph if input_grid(node)}:
-        statistics = gather(graph, [*inputs.values(), *values_to_watch(graph)], batches)
-        input_gains = Rounding(graph, statistics).run()
-        for node, value in inputs.items():
-            narrow_weights(graph, node, statistics[value].means, input_gains.get(node))
+    if layers := [Layer(node, len(batches)) for node in graph if input_grid(node)]:
+        statistics = _observe(graph, layers, batches)
+        narrow_weights(graph, layers, Rounding(graph, statistics).run())
     return graph
+
+
+def _observe(graph: Graph, layers: Sequence[Layer], batches: Batches) -> dict[Value, Statistics]:
+    parts: dict[Value, list[Statistics]] = {value: [] for value in values_to_watch(graph)}
+    watched = list(dict.fromkeys([*parts, *(value for each in layers for value in each.watched)]))
+    for batch in batches:
+        arrays = dict(zip(watched, evaluate(graph, batch, watched)))
+        for value, found in parts.items():
+            found.append(Statistics.of(value, arrays[value]))
+        for layer in layers:
+            layer.see(arrays)
+    return {value: Statistics.joined(found) for value, found in parts.items()}

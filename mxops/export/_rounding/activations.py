@@ -13,11 +13,10 @@ from mxops._core import Array
 from mxops._graph import CUSTOM, Graph, Grid, Node, Value
 from mxops._graph.grid import MAX_BITS
 from mxops._graph.kinds import Add, Affine, Clip, Concat, Linear
-from mxops._targets.onnx.paths import grid_of_codes, linear_grid, moves_codes, path_from
-from mxops._targets.onnx.plan import input_grid
+from mxops._targets.onnx.paths import grid_of_codes, input_grid, linear_grid, moves_codes, path_from
 from mxops._targets.onnx.weights import bias_of, scale_filters
 from mxops.export._rounding.sensitivity import coarsest_steps
-from mxops.export._rounding.statistics import Statistics
+from mxops.export._rounding.statistics import Statistics, slopes_of
 
 import numpy as np
 
@@ -41,15 +40,9 @@ def _is_convolution(node: Node) -> bool:
 
 def _is_between_layers(node: Node) -> bool:
     is_float = node.output.dtype == "float32" and node.output.constant is None
-    return is_float and bool(Add.of(node) or Concat.of(node) or Clip.of(node) or _slopes(node).size)
-
-
-def _slopes(node: Node | None) -> Array:
-    """Those of a leaky ReLU or a PReLU. Other nodes have none."""
-    kind = node and node.op == "LeakyReLU" and node.settings["act_type"]
-    if node and kind == "prelu" and node.inputs[1].constant is not None:
-        return node.inputs[1].constant
-    return np.array([node.settings["slope"]] if node and kind == "leaky" else [])
+    return is_float and bool(
+        Add.of(node) or Concat.of(node) or Clip.of(node) or slopes_of(node).size
+    )
 
 
 class Rounding:
@@ -83,11 +76,9 @@ class Rounding:
         seen = self._statistics[value]
         if not seen.values.size:
             return
-        slopes = _slopes(value.sole_reader)
-        negative = np.mean(np.square(slopes)) if slopes.size else 1
-        importance = seen.counts * np.where(seen.values < 0, negative, 1)
-        levels = fit_levels([seen.values[None]], MAX_BITS, np.ones(len(importance)), importance)
+        levels = fit_levels([seen.values[None]], MAX_BITS, np.ones(seen.values.size), seen.counts)
         if levels.step > self._coarsest_step(value):
+            print("REFUSED", value.name, levels.step, self._coarsest_step(value))
             return
         graph, step = self._graph, np.array([levels.step], np.float32)
         operands = value, graph.add_parameter(f"{value.name}_step", step)
@@ -125,7 +116,7 @@ class Rounding:
     def _gains_of(self, node: Node | None) -> Array | None:
         """If the node multiplies by those, for a replaceable quantizer whose layers can take them."""
         affine = node and Affine.of(node)
-        if not node or not affine or affine.shift.any() or not (affine.gain > 0).all():
+        if not node or not affine or not affine.is_gain:
             return None
         quantizer = node.output.sole_reader
         if quantizer not in self._replaceable:
@@ -141,9 +132,7 @@ class Rounding:
         clipping = layer.output.sole_reader
         scaling = clipping and clipping.output.sole_reader
         bounds, gains = clipping and Clip.of(clipping), self._gains_of(scaling)
-        linear = Linear.of(layer)
-        assert linear is not None
-        bias = bias_of(linear)
+        bias = bias_of(layer)
         if (
             not (scaling and bounds and bounds.low == 0 < bounds.high)
             or gains is None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
 from mxops._core import UNKNOWN, Array
@@ -45,7 +46,16 @@ def _passed_back(node: Node, need: Array) -> Iterator[tuple[Value, Array]]:
         yield node.inputs[0], need
     elif moves_codes(node) or node.op == "Pooling":
         has_same_channels = node.inputs[0].shape[1:2] == node.output.shape[1:2]
-        yield node.inputs[0], need if has_same_channels else np.array(_typical(need))
+        need = need if has_same_channels else np.array(_typical(need))
+        yield node.inputs[0], need / math.sqrt(_averaged(node))
+
+
+def _averaged(node: Node) -> int:
+    """How many values share an output. Their errors partly cancel."""
+    if node.op != "Pooling" or node.settings["pool_type"] != "avg":
+        return 1
+    is_global = node.settings["global_pool"]
+    return math.prod(node.inputs[0].shapes[0][2:] if is_global else node.settings["kernel"])
 
 
 def _typical(need: Array) -> float:

@@ -2,59 +2,88 @@
 
 from __future__ import annotations
 
-from mxops._calibration.rounding import Rounder
+from collections.abc import Mapping, Sequence
+
+from mxops._calibration.filters import Aim, fit_filters, patches_wanted
+from mxops._calibration.geometry import Geometry
 from mxops._core import Array
-from mxops._graph import Graph, Node
-from mxops._graph.kinds import Linear
-from mxops._targets.onnx.plan import input_grid
+from mxops._graph import Graph, Node, Value
+from mxops._targets.onnx.paths import input_grid
 from mxops._targets.onnx.weights import INT8, IntegerWeights, bias_of, safe_code, set_weights
 
 import numpy as np
 
-LIKENESS = 0.8
-"""The correlation that is assumed between neighbouring pixels."""
+PATCHES = 6000
+"""Fewer than `quantize` takes, since only the rounding rests on them."""
 
 
-def narrow_weights(graph: Graph, node: Node, means: Array, gains: Array | None) -> None:
-    """`gains` multiply the channels of the input. `means` are those of the product."""
-    linear, data = Linear.of(node), input_grid(node)
-    assert linear is not None
-    assert data is not None
-    old, limit = IntegerWeights.of(linear.weight), safe_code(node, data)
-    if gains is None and old.codes.dtype == np.int8 and old.largest_code <= limit:
-        return
-    # From the codes alone, so that tied layers with other scales get the same.
-    factors = np.ones(()) if gains is None else _along_inputs(node, gains, old)
-    exact = (old.codes.astype(np.float32) - old.zero) * factors.astype(np.float32)
-    codes, steps = _rounded(exact, old.axis, Rounder(8 if limit >= INT8.max else 7))
-    new = IntegerWeights(codes, old.scale * steps, 0, old.axis)
-    bias = None if linear.is_transposed or linear.has_channels_last else bias_of(linear)
-    if bias is not None:
-        lost = (old.values() - new.values() / factors) * _along_inputs(node, means, old)
-        bias += lost.reshape(len(lost), -1).sum(axis=1)
-    set_weights(graph, node, new, bias)
+class Layer:
+    """A layer on integers, with a sample of what its filters meet in the model as it was."""
+
+    def __init__(self, node: Node, batch_count: int) -> None:
+        (data, weight, *_), grid = node.inputs, input_grid(node)
+        assert grid is not None
+        self.node, self.watched = node, (data, node.output)
+        self._grid, self._parts, self._counts = grid, list[Array](), list[Array]()
+        self.geometry = Geometry.of(node.op, node.settings, weight.shape, data.shapes[0])
+        self._wanted = min(PATCHES, patches_wanted(self.geometry)) / batch_count
+        self._random = np.random.default_rng(0)
+
+    def see(self, arrays: Mapping[Value, Array]) -> None:
+        x, y = (arrays[value] for value in self.watched)
+        places, counts = self.geometry.places(np.nan_to_num(y), self._wanted, self._random)
+        self._parts.append(self._grid.encode(self.geometry.patches(x, y.shape, places)))
+        self._counts.append(counts)
+
+    def patches(self) -> tuple[Array, Array]:
+        """By group, patch and input; and how many pixels each stands for."""
+        codes = np.concatenate(self._parts, axis=1)
+        values = (codes - np.float32(self._grid.zero)) * np.float32(self._grid.spacing)
+        return values.astype(np.float32), np.concatenate(self._counts)
 
 
-def _along_inputs(node: Node, vector: Array, weights: IntegerWeights) -> Array:
-    """A number for each channel of the input, shaped to broadcast with the weights."""
-    (filters, width, *kernel), vector = weights.codes.shape, vector.reshape(-1)
-    taps = (1,) * len(kernel)
-    if vector.size == 1 or node.op == "Deconvolution":
-        return vector.reshape(-1, 1, *taps)
-    if node.op == "FullyConnected":
-        return vector.repeat(width // len(vector))
-    by_group = vector.reshape(-1, width, *taps)
-    return by_group.repeat(filters // len(by_group), axis=0)
+def narrow_weights(graph: Graph, layers: Sequence[Layer], gains: Mapping[Node, Array]) -> None:
+    """The weights also take in the `gains` of their inputs' channels. Tied ones stay tied."""
+    alike: dict[object, list[tuple[Layer, IntegerWeights]]] = {}
+    for layer in layers:
+        node, grid = layer.node, input_grid(layer.node)
+        assert grid is not None
+        weights, limit = IntegerWeights.of(node.inputs[1]), safe_code(node, grid)
+        if node in gains or weights.codes.dtype != np.int8 or weights.largest_code > limit:
+            taken = gains.get(node, np.ones(())).tobytes()
+            key = limit >= INT8.max, weights.digest, taken, layer.geometry.arrangement
+            alike.setdefault(key, []).append((layer, weights))
+    for (is_safe, *_), tied in alike.items():
+        _narrow(graph, tied, gains.get(tied[0][0].node, np.ones(())), bits=8 if is_safe else 7)
 
 
-def _rounded(exact: Array, axis: int, rounder: Rounder) -> tuple[Array, Array]:
-    """The codes, and a step for each slice of `axis`. A kernel's taps make up for each other."""
-    slices = np.moveaxis(exact, axis, 0).reshape(1, exact.shape[axis], -1)
-    steps = rounder.steps(slices, np.ones((1, slices.shape[2]))).ravel()
-    steps = np.where(steps > 0, steps, 1)
-    scaled = exact / steps.reshape(-1, *[1] * (exact.ndim - 1 - axis))
-    taps = np.indices(exact.shape[2:] or (1,)).reshape(max(exact.ndim - 2, 1), -1)
-    distances = np.abs(taps[:, :, None] - taps[:, None]).sum(axis=0)
-    factor = np.linalg.cholesky(LIKENESS**distances).astype(np.float32)
-    levels = rounder.with_feedback(scaled.reshape(1, -1, len(factor)), factor[None])
-    return levels.reshape(exact.shape).astype(np.int8), steps
+def _narrow(
+    graph: Graph, tied: Sequence[tuple[Layer, IntegerWeights]], gains: Array, bits: int
+) -> None:
+    (first, weights), seen = tied[0], [layer.patches() for layer, _ in tied]
+    geometry, axis = first.geometry, first.geometry.step_axis
+    # In units of the scales, in which tied layers may differ.
+    is_scaled = weights.axis == axis
+    filters = geometry.filters(
+        weights.codes - np.float32(weights.zero) if is_scaled else weights.values()
+    )
+    by_input = np.broadcast_to(gains, geometry.channels).reshape(geometry.groups, 1, -1)
+    by_input = np.tile(by_input, filters.shape[2]).astype(np.float32)
+    filters = filters.reshape(*filters.shape[:2], -1).astype(np.float32)
+    patches = np.concatenate([part for part, _ in seen], axis=1)
+    aim = Aim(patches @ filters.swapaxes(1, 2), np.concatenate([counts for _, counts in seen]))
+    may_shift = not geometry.transposed and all(
+        bias_of(layer.node) is not None for layer, _ in tied
+    )
+    fitted = fit_filters(
+        filters * by_input, patches / by_input, aim, bits, may_shift, geometry.groups_share_steps
+    )
+    assert fitted.steps is not None
+    steps = np.expand_dims(fitted.steps, tuple(range(1, weights.codes.ndim - axis)))
+    codes = np.rint(geometry.weight(fitted.rounded.weights) / steps).astype(np.int8)
+    for layer, old in tied:
+        scale, bias = old.scale if is_scaled else np.ones(()), bias_of(layer.node)
+        if bias is not None and may_shift:
+            bias += scale * fitted.rounded.shifts.ravel()
+        new = IntegerWeights(codes, scale * fitted.steps, 0, axis)
+        set_weights(graph, layer.node, new, bias if may_shift else None)
