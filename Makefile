@@ -13,7 +13,7 @@ CPP := $(wildcard cpp/*/* tests/*.cpp benchmarks/*.cpp)
 PYTEST = OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 SET_UP_CU112 = $(MAKE) VENV=.venv-cu112 MXNET=cu112 .venv-cu112/with-cuda
 
-.PHONY: demo test lint bench test-sanitizers test-exhaustive test-old-cpu test-cu112 clean compiled
+.PHONY: demo test lint bench test-sanitizers test-exhaustive test-old-cpu test-onnx-avx2 test-cu112 clean compiled
 
 demo: $(VENV)/with-examples
 	$(BIN)/python examples/super_resolution.py --weight-bits 4 --act-bits 6
@@ -49,6 +49,10 @@ test-exhaustive: $(VENV)/with-test
 # Needs qemu-user. The emulated processor has no AVX, so any such instruction is fatal.
 test-old-cpu: $(VENV)/installed
 	env -u OPENBLAS_CORETYPE qemu-x86_64 -cpu Nehalem $(BIN)/python -m mxops check
+
+# Needs qemu-user too.
+test-onnx-avx2: $(VENV)/with-test
+	$(PYTEST) -m emulated tests/test_onnx_on_avx2.py
 
 test-cu112: BIN := .venv-cu112/bin
 test-cu112:

@@ -21,17 +21,19 @@ def run_builtin(graph, **arrays):
     return [output.asnumpy() for output in executor.forward()]
 
 
-def session(path, optimized=""):
+def session(path, optimized="", optimize=True):
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
     options.intra_op_num_threads = 1
     options.optimized_model_filepath = str(optimized)
+    if not optimize:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     return onnxruntime.InferenceSession(str(path), options)
 
 
-def run_onnx(path, **arrays):
+def run_onnx(path, optimize=True, **arrays):
     onnx.checker.check_model(str(path), full_check=True)
-    return session(path).run(None, arrays)
+    return session(path, optimize=optimize).run(None, arrays)
 
 
 def onnx_operators(path):

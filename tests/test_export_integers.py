@@ -1,9 +1,6 @@
 """Low-bit layers in ONNX: what is stored as integers, and what ONNX Runtime runs on them."""
 
-from collections import Counter
-
 import mxops
-from mxops import cli
 from mxops.export import to_onnx
 
 import mxnet as mx
@@ -13,6 +10,7 @@ import onnxruntime
 import pytest
 
 from deployments import onnx_operators, run_onnx, session
+from integer_nets import kernels
 from random_graphs import random_parameters, unfused
 
 S = mx.sym
@@ -87,8 +85,7 @@ def test_weights_are_bytes_and_batch_norm_is_folded(quantizers, on_integers, tmp
     assert [array.itemsize for array in stored if array.size > 8] == [1, 1, 1]
     assert "BatchNormalization" not in onnx_operators(path)
 
-    session(path, optimized=tmp_path / "optimized.onnx")
-    run = Counter(onnx_operators(tmp_path / "optimized.onnx"))
+    run = kernels(path)
     assert run["QLinearConv"] == 2 * on_integers
     assert run["MatMulIntegerToFloat"] + run["MatMulInteger"] == on_integers
 
@@ -102,18 +99,20 @@ def test_a_dense_layer_is_exact_without_vnni(tmp_path):
     to_onnx(graph, params, {"data": x.shape}, path)
     found = onnxruntime.InferenceSession(str(path)).run(None, {"data": x})
     np.testing.assert_allclose(found, unfused(graph, data=x, **params), rtol=1e-6)
-    # Where this processor has VNNI, only the dtype shows it.
-    stored = map(onnx.numpy_helper.to_array, onnx.load(str(path)).graph.initializer)
-    assert [array.dtype for array in stored if array.size == 5 * 64] == ["uint8"]
+    # Where this processor has VNNI, only the weights that it multiplies by show it.
+    assert kernels(path)["MatMulInteger"] == 1
+    run = onnx.load(str(path.with_suffix(".optimized"))).graph.initializer
+    (halves,) = (array for array in map(onnx.numpy_helper.to_array, run) if array.size >= 5 * 64)
+    assert halves.max() == 64
 
 
-@pytest.mark.parametrize("bits", [7, 8])
-def test_the_command_says_when_a_convolution_can_saturate(bits, tmp_path, capsys):
-    graph, prefix = net(*learned(bits, 8)), str(tmp_path / "net")
-    mx.model.save_checkpoint(prefix, 0, graph, random_parameters(graph, data=SHAPE), {})
-    flags = ["--input", "data:8,8,8,8", "--to", "onnx", "--out", f"{prefix}.onnx"]
-    assert cli.main(["export", prefix, *flags]) == 0
-    assert ("session.x64quantprecision" in capsys.readouterr().out) == (bits == 8)
+def test_weights_with_a_zero_point(tmp_path):
+    on_inputs = learned(4, 4)[1]
+    graph = net(lambda w, _: mxops.fake_quantize(w, step(0.04), 4, zero_point=5), on_inputs)
+    params, path = random_parameters(graph, data=SHAPE), tmp_path / "model.onnx"
+    to_onnx(graph, params, {"data": SHAPE}, path)
+    check_values(graph, params, path)
+    assert kernels(path)["QLinearConv"] == 2
 
 
 def test_filters_that_training_switched_off(tmp_path):

@@ -62,6 +62,14 @@ def expand_weights(builder: Builder, weights: IntegerWeights, dtype: str, is_vei
     return expand(builder, codes, scale, weights.zero, dtype)
 
 
+def _halved(builder: Builder, data: str, codes: str, axis: int) -> tuple[str, str]:
+    """Each channel of the data comes twice, with half of its weights. As uint8 they would be slower."""
+    whole = builder.cast(codes, "int32")
+    half = builder.emit("Div", whole, builder.constant(2, "int32"))
+    halves = builder.emit("Concat", half, builder.emit("Sub", whole, half), axis=1)
+    return builder.emit("Concat", data, data, axis=axis), builder.cast(halves, "int8")
+
+
 def fused_layer(site: NodeSite, data: str, grid: Grid, kernel: Fused, output: Grid | None) -> str:
     def dequantized(codes: str, scale: Array, dtype: str) -> str:
         zeros = site.constant(np.zeros(scale.shape), dtype)
@@ -70,9 +78,7 @@ def fused_layer(site: NodeSite, data: str, grid: Grid, kernel: Fused, output: Gr
     builder, is_dense = site.builder, site.op == "FullyConnected"
     codes, scale = site.constant(kernel.weights.codes, "int8"), kernel.weights.scale.astype("f")
     if kernel.is_halved:
-        data, whole = site.emit("Concat", data, data, axis=1), site.cast(codes, "int32")
-        half = site.emit("Div", whole, site.constant(2, "int32"))
-        codes = site.cast(site.emit("Concat", half, site.emit("Sub", whole, half), axis=1), "int8")
+        data, codes = _halved(builder, data, codes, axis=1)
     x = dequantize(builder, as_rows(site, data) if is_dense else data, grid)
     site.inputs = [x, dequantized(codes, scale, "int8")]
     if kernel.bias.any():
@@ -90,22 +96,24 @@ def fused_layer(site: NodeSite, data: str, grid: Grid, kernel: Fused, output: Gr
 
 def summing_layer(site: NodeSite, data: str, grid: Grid, kernel: Sums) -> str:
     """The runtime makes each form of the weights as it loads, so that they are stored once."""
-    codes, zero = site.constant(kernel.weights.codes, "int8"), site.constant(0, "int8")
-    if kernel.is_unsigned:
+    builder, weights, zero = site.builder, kernel.weights, site.constant(grid.zero, "uint8")
+    codes, taps = site.constant(weights.codes, "int8"), range(2, weights.codes.ndim)
+    if kernel.by_rows:
+        rows = site.emit("Transpose", data, perm=[0, *taps, 1]) if taps else as_rows(site, data)
+        codes = site.emit("Flatten", codes) if taps else codes
+        if kernel.is_unsafe:
+            rows, codes = _halved(builder, rows, codes, axis=-1)
+        sums, shape = site.emit("MatMulInteger", rows, site.emit("Transpose", codes), zero), [-1]
+    else:  # It has to take uint8, which cannot saturate.
         raised = site.emit("Add", site.cast(codes, "int32"), site.constant(128, "int32"))
-        codes, zero = site.cast(raised, "uint8"), site.constant(128, "uint8")
-    zeros, taps = (site.constant(grid.zero, "uint8"), zero), [1] * (kernel.weights.codes.ndim - 2)
-    if taps:
-        sums = site.emit("ConvInteger", data, codes, *zeros)
-    else:
-        sums = site.emit(
-            "MatMulInteger", as_rows(site, data), site.emit("Transpose", codes), *zeros
-        )
-    scale = (kernel.weights.scale * grid.spacing).reshape(-1, *taps)
-    result = expand(site.builder, sums, scale, 0, "float32")
-    if not site.inputs[2:]:
-        return result
-    return site.emit("Add", result, site.reshape(site.inputs[2], [-1, *taps]))
+        operands = data, site.cast(raised, "uint8"), zero, site.constant(128, "uint8")
+        sums, shape = site.emit("ConvInteger", *operands), [-1, *(1 for _ in taps)]
+    result = expand(builder, sums, (weights.scale * grid.spacing).reshape(shape), 0, "float32")
+    if site.inputs[2:]:
+        result = site.emit("Add", result, site.reshape(site.inputs[2], shape))
+    if taps and kernel.by_rows:
+        return site.emit("Transpose", result, perm=[0, taps[-1], *range(1, taps[-1])])
+    return result
 
 
 def quick_prelu(site: NodeSite) -> str | None:

@@ -39,11 +39,15 @@ def linear_grid(node: Node | None) -> Grid | None:
     return grid if is_plain else None
 
 
-def grid_of_codes(value: Value) -> Grid | None:
-    """That of the quantizer whose codes the value holds."""
+def source_of_codes(value: Value) -> Node:
     while moves_codes(value.producer):
         value = value.producer.inputs[0]
-    return linear_grid(value.producer)
+    return value.producer
+
+
+def grid_of_codes(value: Value) -> Grid | None:
+    """That of the quantizer whose codes the value holds."""
+    return linear_grid(source_of_codes(value))
 
 
 def is_low_bit(linear: Linear) -> bool:

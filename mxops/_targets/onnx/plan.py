@@ -14,7 +14,13 @@ from dataclasses import dataclass, field
 from mxops._core import Array
 from mxops._graph import Graph, Grid, Node, Value
 from mxops._graph.kinds import Add, Affine, Clip, Concat, Linear
-from mxops._targets.onnx.paths import grid_of_codes, input_grid, linear_grid, path_from
+from mxops._targets.onnx.paths import (
+    grid_of_codes,
+    input_grid,
+    linear_grid,
+    path_from,
+    source_of_codes,
+)
 from mxops._targets.onnx.weights import IntegerWeights, bias_of, safe_code
 
 import numpy as np
@@ -41,8 +47,10 @@ class Sums:
     """A layer that gives its integer sums, to be scaled in float."""
 
     weights: IntegerWeights
-    is_unsigned: bool
-    """Whether the weights go in as uint8, which is slower but cannot saturate."""
+    is_unsafe: bool
+    """Whether they could saturate as they are."""
+    by_rows: bool
+    """As a product with the channels last, where the runtime has them after a fused layer."""
 
 
 @dataclass
@@ -72,7 +80,7 @@ def plan_integers(graph: Graph, may_round: bool) -> IntegerPlan:
                 node, grid
             )
             layer = _Layer(node, weights, grid, is_unsafe, is_tied=uses[weights.digest] > 1)
-            if kernel := layer.fused(plan, may_round) or layer.sums():
+            if kernel := layer.fused(plan, may_round) or layer.sums(plan):
                 plan.kernels[node] = kernel
             elif is_unsafe:
                 plan.veiled.add(node.inputs[1])
@@ -90,7 +98,7 @@ class _Layer:
     is_unsafe: bool
     is_tied: bool
 
-    def sums(self) -> Sums | None:
+    def sums(self, plan: IntegerPlan) -> Sums | None:
         """ONNX Runtime is slow at those of a convolution with a window."""
         given = self.node.settings
         is_dense = self.node.op == "FullyConnected"
@@ -101,7 +109,10 @@ class _Layer:
             *given["stride"],
         } == {1}
         if self.weights.codes.dtype == np.int8 and (is_dense or (is_pointwise and self.is_unsafe)):
-            return Sums(self.weights, self.is_unsafe)
+            source = source_of_codes(self.node.inputs[0])
+            before = source.inputs[0].producer
+            is_fused = before in plan.on_codes or isinstance(plan.kernels.get(before), Fused)
+            return Sums(self.weights, self.is_unsafe, by_rows=is_dense or is_fused)
         return None
 
     def fused(self, plan: IntegerPlan, may_round: bool) -> Fused | None:

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 
 from mxops._core import Array
 from mxops._graph import Graph, Value
-from mxops._graph.kinds import Linear
+from mxops._graph.kinds import Concat, Linear
 from mxops._graph.running import evaluate
 from mxops._targets.onnx import simplified
 from mxops._targets.onnx.paths import input_grid
@@ -27,10 +27,20 @@ def with_roundings(model: Graph, batches: Batches) -> Graph:
             "data is for a model with weights of 8 bits or fewer, and this one has none; pass the "
             "net from mxops.nn.quantize, or run mxops quantize --to onnx"
         )
+    _flatten_concatenations(graph)
     if layers := [Layer(node, len(batches)) for node in graph if input_grid(node)]:
         statistics = _observe(graph, layers, batches)
         narrow_weights(graph, layers, Rounding(graph, statistics).run())
     return graph
+
+
+def _flatten_concatenations(graph: Graph) -> None:
+    """A branch would be rounded once more for each that it passes."""
+    for node in graph:
+        if kind := Concat.of(node):
+            parts = (v.producer.inputs if Concat.of(v.producer) == kind else [v] for v in node.inputs)
+            branches = [branch for part in parts for branch in part]
+            node.become("Concat", *branches, dim=kind.axis, num_args=len(branches))
 
 
 def _observe(graph: Graph, layers: Sequence[Layer], batches: Batches) -> dict[Value, Statistics]:

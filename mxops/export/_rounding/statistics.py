@@ -30,13 +30,15 @@ class Statistics:
             array.reshape(len(array), array.shape[1], -1) if array.ndim > 1 else array[None, None]
         )
         lows, highs = channels.min(axis=(0, 2)), channels.max(axis=(0, 2))
-        weights = (channels != 0).astype(np.float32)
+        kept, weights = channels[channels != 0], None
         if (slopes := slopes_of(value.sole_reader)).size in (1, len(lows)):
             # What a PReLU all but silences may as well be clipped.
-            weights *= np.where(channels < 0, np.square(slopes, dtype="f").reshape(-1, 1), 1)
-        counts, edges = np.histogram(channels, BINS, (lows.min(), highs.max()), weights=weights)
-        values = (edges[1:] + edges[:-1])[counts > 0] / 2
-        return cls(values, counts[counts > 0], lows, highs)
+            weights = np.where(channels < 0, np.square(slopes).reshape(-1, 1), 1)[channels != 0]
+        low, width = lows.min(), (highs.max() - lows.min()) / BINS or np.float32(1)
+        counts = np.bincount(((kept - low) / width).astype(np.intp), weights)
+        (bins,) = counts.nonzero()
+        values = np.minimum(low + (bins + 0.5) * float(width), highs.max())
+        return cls(values, counts[bins], lows, highs)
 
     @classmethod
     def joined(cls, parts: Sequence[Statistics]) -> Statistics:
