@@ -52,7 +52,7 @@ test-old-cpu: $(VENV)/installed
 
 # Needs qemu-user too.
 test-onnx-avx2: $(VENV)/with-test
-	$(PYTEST) -m emulated tests/test_onnx_on_avx2.py
+	$(BIN)/pytest -m emulated tests/test_onnx_on_avx2.py
 
 test-cu112: BIN := .venv-cu112/bin
 test-cu112:

@@ -1,4 +1,4 @@
-"""ResNet-18 after export, against the float net on the same runtime."""
+"""ResNet-18 in stock operators, against the float net."""
 
 from __future__ import annotations
 
@@ -13,7 +13,6 @@ from mxops.export._checkpoint import export_checkpoint
 
 import mxnet as mx
 import numpy as np
-import onnxruntime
 from mxnet.gluon.model_zoo import vision
 
 from timing import Runner, race, ratio, repeating
@@ -36,7 +35,6 @@ def _save_checkpoints(folder: Path) -> None:
         FLOAT: net,
         "W2A2": mxops.nn.convert(net, 2, 2, verbose=False),
         "W8A8": mxops.nn.quantize(net, image, 8, 8, ("first", "last"), verbose=False),
-        "W8A8, all layers": mxops.nn.quantize(net, image, 8, 8, skip=(), verbose=False),
     }
     for name, each in nets.items():
         each.hybridize()
@@ -54,23 +52,6 @@ def _on_mxnet(symbol_path: Path, parameters_path: Path) -> tuple[Runner, int]:
     return repeating(lambda: executor.forward()[0].wait_to_read()), parameters_path.stat().st_size
 
 
-def _on_onnx_runtime(prefix: Path) -> tuple[Runner, int]:
-    path = prefix.with_suffix(".onnx")
-    export_checkpoint(str(prefix), 0, SHAPES, "onnx", path)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 2
-    # Its threads would go on spinning through the next contender's turn.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    options.add_session_config_entry("session.x64quantprecision", "1")  # For right results.
-    session = onnxruntime.InferenceSession(str(path), options)
-    return repeating(lambda: session.run(None, {"data": IMAGE})), path.stat().st_size
-
-
-def _cases(runtime: str, contenders: dict[str, tuple[Runner, int]]) -> Iterator[Case]:
-    yield Case(runtime, race({name: run for name, (run, _) in contenders.items()}, rounds=15))
-    yield Case(f"{runtime} file", {name: [size] for name, (_, size) in contenders.items()}, "bytes")
-
-
 def measure() -> Iterator[Case]:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
@@ -85,18 +66,14 @@ def measure() -> Iterator[Case]:
             folded = folder / f"{name}, folded"
             export_checkpoint(str(folder / name), 0, SHAPES, "builtin", folded, fold=True)
             on_mxnet[folded.name] = _on_mxnet(*checkpoint_paths(folded, 0))
-        yield from _cases("builtin", on_mxnet)
-        names = FLOAT, "W2A2", "W8A8", "W8A8, all layers"
-        yield from _cases("onnx", {name: _on_onnx_runtime(folder / name) for name in names})
+        yield Case("builtin", race({name: run for name, (run, _) in on_mxnet.items()}, rounds=15))
+        yield Case("builtin file", {name: [size] for name, (_, size) in on_mxnet.items()}, "bytes")
 
 
 def table(results: Results) -> Table:
-    rows = []
-    for target in ("builtin", "onnx"):
-        times, sizes = results[target], results[f"{target} file"]
-        for name, samples in times.items():
-            size = sizes[name][0]
-            speed = duration(samples), number(ratio(samples, times[FLOAT]))
-            room = f"{number(size / 1e6)} MB", number(size / sizes[FLOAT][0])
-            rows.append([f"`{target}`", name, *speed, *room])
-    return Table(["Target", "Net", "Time", "Times float's", "File", "Times float's"], rows)
+    rows, times, sizes = [], results["builtin"], results["builtin file"]
+    for name, samples in times.items():
+        size = sizes[name][0]
+        speed = duration(samples), number(ratio(samples, times[FLOAT]))
+        rows.append([name, *speed, f"{number(size / 1e6)} MB", number(size / sizes[FLOAT][0])])
+    return Table(["Net", "Time", "Times float's", "File", "Times float's"], rows)

@@ -23,6 +23,7 @@ TOPICS = [
     "extend",
     "training",
     "export",
+    "onnx_files",
     "memory",
     "packed",
 ]

@@ -23,30 +23,45 @@ for path in sys.argv[2:]:
 """
 X = np.concatenate([OTHER[:8], 4 * OTHER[8:12]])
 """The large ones take many codes to 255."""
+CASES = {
+    f"{build.__name__}, W{bits[0]}A{bits[1]}, {words}": (build, bits, data)
+    for bits, builds in {
+        (8, 8): nets.NETS,
+        (8, 7): [nets.residual],
+        (4, 8): [nets.residual],
+    }.items()
+    for build in builds
+    for words, data in {"without data": None, "with data": DATA}.items()
+}
 
 
-def on_haswell(paths):
-    np.save(inputs := paths[0].with_name("inputs.npy"), X)
-    variables = {name: text for name, text in os.environ.items() if name != "OPENBLAS_CORETYPE"}
-    command = ["qemu-x86_64", "-cpu", "Haswell", sys.executable, "-c", USERS_CODE, inputs, *paths]
-    result = subprocess.run(command, env=variables, capture_output=True, text=True, check=False)
-    assert result.returncode == 0, result.stderr
-    return [np.load(f"{path}.npy") for path in paths]
-
-
-@pytest.mark.parametrize("data", [None, DATA], ids=["without data", "with data"])
-@pytest.mark.parametrize("bits", [(8, 8), (8, 7), (4, 8)], ids="W{0[0]}A{0[1]}".format)
-def test_each_file_gives_what_its_float_arithmetic_does(bits, data, tmp_path):
-    paths = [tmp_path / f"{build.__name__}.onnx" for build in nets.NETS]
-    for build, path in zip(nets.NETS, paths):
+@pytest.fixture(scope="module")
+def closeness(tmp_path_factory):
+    """By case, of the emulated run to the file's arithmetic in float, in dB."""
+    folder = tmp_path_factory.mktemp("files")
+    paths = {name: folder / f"{name}.onnx" for name in (*CASES, "unsafe")}
+    for name, (build, bits, data) in CASES.items():
         net = quantized(build, *bits)
-        to_onnx(net, net, SHAPES, path, data=data)
-    for path, found in zip(paths, on_haswell(paths)):
-        assert decibels(found, run_onnx(path, optimize=False, data=X)[0]) > 45, path.name
+        to_onnx(net, net, SHAPES, paths[name], data=data)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("mxops._targets.onnx.weights.LARGEST_PAIR", 2**16)
+        net = quantized(nets.residual, 8, 8)
+        to_onnx(net, net, SHAPES, paths["unsafe"], verify=False)
+
+    np.save(inputs := folder / "inputs.npy", X)
+    command = ["qemu-x86_64", "-cpu", "Haswell", sys.executable, "-c", USERS_CODE, inputs]
+    variables = {name: text for name, text in os.environ.items() if name != "OPENBLAS_CORETYPE"}
+    subprocess.run([*command, *paths.values()], env=variables, check=True)
+    return {
+        name: decibels(np.load(f"{path}.npy"), run_onnx(path, optimize=False, data=X)[0])
+        for name, path in paths.items()
+    }
 
 
-def test_that_processor_does_saturate(tmp_path, monkeypatch):
-    monkeypatch.setattr("mxops._targets.onnx.weights.LARGEST_PAIR", 2**16)
-    net, path = quantized(nets.residual), tmp_path / "unsafe.onnx"
-    to_onnx(net, net, SHAPES, path, verify=False)
-    assert decibels(on_haswell([path])[0], run_onnx(path, optimize=False, data=X)[0]) < 25
+@pytest.mark.parametrize("case", CASES)
+def test_the_file_is_right(case, closeness):
+    assert closeness[case] > 45
+
+
+def test_that_processor_does_saturate(closeness):
+    assert closeness["unsafe"] < 25

@@ -8,9 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
-from mxops._calibration.inputs import fit_levels
 from mxops._core import Array
-from mxops._graph import CUSTOM, Graph, Grid, Node, Value
+from mxops._graph import CUSTOM, Graph, Node, Value
 from mxops._graph.grid import MAX_BITS
 from mxops._graph.kinds import Add, Affine, Clip, Concat, Linear
 from mxops._targets.onnx.paths import grid_of_codes, input_grid, linear_grid, moves_codes, path_from
@@ -76,21 +75,13 @@ class Rounding:
         seen = self._statistics[value]
         if not seen.values.size:
             return
-        levels = fit_levels([seen.values[None]], MAX_BITS, np.ones(seen.values.size), seen.counts)
-        if levels.step > self._coarsest_step(value):
-            print("REFUSED", value.name, levels.step, self._coarsest_step(value))
+        graph, grid = self._graph, seen.byte_grid()
+        if grid.step > self._coarsest_step(value):
             return
-        graph, step = self._graph, np.array([levels.step], np.float32)
-        operands = value, graph.add_parameter(f"{value.name}_step", step)
-        rounded = graph.add(
-            CUSTOM,
-            f"{value.name}_byte",
-            *operands,
-            op_type="mxops_fake_quantize",
-            **levels.arguments,
-        ).typed_like(value)
-        zero = 128 if levels.signed else levels.zero_point
-        rounded.grid = Grid(MAX_BITS, np.array(step[0], float), zero)
+        step = graph.add_parameter(f"{value.name}_step", np.array([grid.step], np.float32))
+        levels = {"op_type": "mxops_fake_quantize", "bits": grid.bits, "zero_point": grid.zero}
+        rounded = graph.add(CUSTOM, f"{value.name}_byte", value, step, **levels).typed_like(value)
+        rounded.grid = grid
         if value.is_output:
             rounded.producer.name, value.producer.name = value.name, rounded.name
         value.hand_over(rounded)

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from mxops._core import Array
 from mxops._graph import Grid, Node, Value
+from mxops._graph.grid import MAX_BITS
 
 import numpy as np
 
 BINS = 4096
+TOP = 2**MAX_BITS - 1
+SHARES = np.geomspace(1, 1 / 32, 64)
+CLIPPING_COST = 64
+"""Far more than for a layer's input, since no refit makes up for it, and sums hand it on."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +53,23 @@ class Statistics:
         alike = [part for part in parts if part.lows.shape == parts[0].lows.shape]
         lows = np.min([part.lows for part in alike], axis=0)
         return cls(values, counts, lows, np.max([part.highs for part in alike], axis=0))
+
+    def byte_grid(self) -> Grid:
+        """That of the least error, where each end of the range may be cut short."""
+
+        def reaches(sizes: Array, extreme: float) -> tuple[Array, Array]:
+            ends = max(extreme, 0) * SHARES
+            return ends, np.square(np.maximum(sizes - ends[:, None], 0)) @ self.counts
+
+        below, lost_below = reaches(-self.values, -self.lows.min())
+        above, lost_above = reaches(self.values, self.highs.max())
+        steps = (below[:, None] + above) / (TOP - (below[0] > 0 < above[0]))
+        errors = steps**2 / 12 * self.counts.sum() + CLIPPING_COST * (
+            lost_below[:, None] + lost_above
+        )
+        low, high = np.unravel_index(errors.argmin(), errors.shape)
+        step = np.array(np.float32(steps[low, high]), float)
+        return Grid(MAX_BITS, step, min(math.ceil(below[low] / step), TOP))
 
     def error_on(self, grid: Grid) -> float:
         """The mean squared error, in squared steps."""
