@@ -71,9 +71,9 @@ def recursive(x):
 NETS = [residual, inverted, prelu, concatenated, enlarging, recursive]
 
 
-def block(graph, **changed):
-    net = mx.gluon.SymbolBlock(graph, S.var("data"))
-    for name, array in (random_parameters(graph, **SHAPES) | changed).items():
+def block(graph, shapes=SHAPES, **changed):
+    net = mx.gluon.SymbolBlock(graph, S.var("data", dtype="float32"))
+    for name, array in (random_parameters(graph, **shapes) | changed).items():
         net.params[name].shape = array.shape
         net.params[name]._load_init(mx.nd.array(array), mx.cpu())
     return net

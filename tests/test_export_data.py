@@ -15,6 +15,7 @@ import pytest
 import integer_nets as nets
 from deployments import run_onnx
 from integer_nets import DATA, OTHER, SHAPES, WIDTH, conv, decibels, kernels, predict, quantized
+from random_graphs import SHAPE, UNARY, convolution, random_graph
 
 S = mx.sym
 
@@ -187,3 +188,15 @@ def test_a_model_that_no_file_can_hold(path, monkeypatch):
     with pytest.raises(ValueError, match=r"at most 2 GB.* 1,792 bytes.* 'big_weight' has 1,728"):
         exported(nets.block(conv(S.var("data"), name="big")), path)
     assert not path.exists()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_random_graphs_pass_the_verifier(seed, path):
+    graph = random_graph(seed, size=12, unary=[*UNARY, *[convolution] * 6])
+    shapes, data = {"data": SHAPE}, np.random.default_rng(seed).normal(size=(32, *SHAPE[1:]))
+    net = mxops.nn.quantize(nets.block(graph, shapes), data, verbose=False)
+    x, wanted = data.astype("float32"), net(mx.nd.array(data))
+    for given, least in ((None, 38), (data, 25)):
+        to_onnx(net, net, shapes, path, data=given)
+        for found, exact in zip(run_onnx(path, data=x), wanted):
+            assert decibels(found, exact.asnumpy()) > least

@@ -75,7 +75,7 @@ def export_calibrated(model: Graph, batches: Batches, verified: bool) -> tuple[E
     result = closeness_on(batches, rounded, model)
     if result.is_ruined:
         warnings.warn(
-            f"the roundings for integer kernels change the model by {result.error_share:.0%} of what "
+            f"the added roundings change the model by {result.error_share:.0%} of what "
             "varies in its outputs. Check that the data is typical, or export without it.",
             stacklevel=3,
         )

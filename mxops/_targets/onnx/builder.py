@@ -70,8 +70,8 @@ class Builder:
         if (size := sum(array.nbytes for array in used.values())) > MOST_BYTES:
             largest = max(used, key=lambda name: used[name].nbytes)
             raise ValueError(
-                f"an ONNX file holds at most 2 GB, but the parameters take {size:,} bytes, of which "
-                f"{largest!r} has {used[largest].nbytes:,}; quantize the model, or export it in parts"
+                f"an ONNX file holds at most 2 GB, but the parameters take {size:,} bytes, of "
+                f"which {largest!r} has {used[largest].nbytes:,}; quantize the model, or split it"
             )
         return [numpy_helper.from_array(array, name) for name, array in used.items()]
 

@@ -63,7 +63,7 @@ def expand_weights(builder: Builder, weights: IntegerWeights, dtype: str, is_vei
 
 
 def _halved(builder: Builder, data: str, codes: str, axis: int) -> tuple[str, str]:
-    """Each channel of the data comes twice, with half of its weights. As uint8 they would be slower."""
+    """Each channel comes twice, with half of its weights. As uint8 those would be slower."""
     whole = builder.cast(codes, "int32")
     half = builder.emit("Div", whole, builder.constant(2, "int32"))
     halves = builder.emit("Concat", half, builder.emit("Sub", whole, half), axis=1)

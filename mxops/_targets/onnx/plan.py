@@ -159,7 +159,7 @@ class _Layer:
 
 
 def _path_through_gains(value: Value) -> tuple[list[Value], Array, float | None]:
-    """Gains cannot pass a ReLU6, as each channel then has its own ceiling. This also gives those."""
+    """With any gains that a ReLU6 has held up, and its bound, which they make one per channel."""
     path = path_from(value)
     bounds, scaling = Clip.of(path[-1].producer), path[-1].sole_reader
     affine = Affine.of(scaling) if scaling and len(path) == 2 else None

@@ -66,7 +66,7 @@ class IntegerWeights:
         return IntegerWeights(self.codes * self.along_filters(signs), self.scale * signs)
 
     def with_room_for(self, bias: Array) -> IntegerWeights:
-        """Coarser for a filter so faint that `bias`, as a whole number of scales, would overflow."""
+        """Coarser for a filter so faint that `bias`, in whole scales, would overflow."""
         least = np.maximum(np.abs(bias) / LARGEST_BIAS, 1e-30)
         scale = np.where(np.abs(self.scale) < least, least, self.scale)
         codes = np.rint(self.codes * self.along_filters(self.scale / scale))

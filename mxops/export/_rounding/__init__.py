@@ -1,6 +1,6 @@
 """Adds the roundings with which ONNX Runtime keeps a low-bit model on integers throughout.
 
-The result is a model like any other. So it is exported as it is, and the file is verified against it.
+The result is a model like any other. It is exported as it is, and the file is verified against it.
 """
 
 from __future__ import annotations

@@ -64,11 +64,12 @@ class Rounding:
             if linear_grid(end.sole_reader):
                 continue
             if _is_convolution(node):
-                if not self._take_gains_before_clip(node):
-                    self._round(end)
-            elif _is_between_layers(node) and any(map(grid_of_codes, node.inputs)):
-                if len(end.readers) > end.is_output:
-                    self._round(end)
+                needs_rounding = not self._take_gains_before_clip(node)
+            else:
+                has_codes = _is_between_layers(node) and any(map(grid_of_codes, node.inputs))
+                needs_rounding = has_codes and len(end.readers) > end.is_output
+            if needs_rounding:
+                self._round(end)
         return self._input_gains
 
     def _round(self, value: Value) -> None:
@@ -105,7 +106,7 @@ class Rounding:
                 self._replace_quantizers_of(reader.output)
 
     def _gains_of(self, node: Node | None) -> Array | None:
-        """If the node multiplies by those, for a replaceable quantizer whose layers can take them."""
+        """If it applies those for a replaceable quantizer, whose layers can take them in."""
         affine = node and Affine.of(node)
         if not node or not affine or not affine.is_gain:
             return None
