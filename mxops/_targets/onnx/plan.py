@@ -181,8 +181,8 @@ def _shield(graph: Graph, plan: IntegerPlan) -> None:
     """On the way to a quantizer, it would round a float layer, and merge two roundings into one."""
     rounding: set[Node] = set()
     for node in reversed(list(graph)):
-        grid, readers = plan.on_codes.get(node), node.output.readers
-        if node in plan.kernels or not (grid or (readers and rounding.issuperset(readers))):
+        grid = plan.on_codes.get(node)
+        if node in plan.kernels or (not grid and rounding.isdisjoint(node.output.readers)):
             continue
         sources = [value.producer for value in node.inputs if value.constant is None]
         if Linear.of(node):
