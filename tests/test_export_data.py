@@ -200,3 +200,18 @@ def test_random_graphs_pass_the_verifier(seed, path):
         to_onnx(net, net, shapes, path, data=given)
         for found, exact in zip(run_onnx(path, data=x), wanted):
             assert decibels(found, exact.asnumpy()) > least
+
+
+@pytest.mark.parametrize("activation", ["prelu", "leaky"])
+def test_gains_of_both_signs(activation, path):
+    def layer(x, name, shape, step):
+        weight = mxops.fake_quantize(S.var(name, shape=shape), S.full((1,), 1 / 256), 8, True)
+        return conv(mxops.fake_quantize(x, S.full((1,), step), 8, True), weight=weight)
+
+    x = S.LeakyReLU(layer(S.var("data"), "first", (WIDTH, 3, 3, 3), 0.03), act_type=activation)
+    x = S.broadcast_mul(x, S.var("gains", shape=(1, WIDTH, 1, 1)))
+    gains = np.linspace(-1.5, 1.5, WIDTH).reshape(1, -1, 1, 1)
+    net = nets.block(layer(x, "second", (WIDTH, WIDTH, 3, 3), 0.09), gains=gains)
+    assert decibels(exported(net, path), predict(net)) > 50
+    assert decibels(exported(net, path, data=DATA), predict(net)) > 28
+    assert kernels(path)["QLinearConv"] == 2

@@ -1,8 +1,8 @@
-"""Moves a positive gain up to the layer before it, which can then absorb it."""
+"""Moves a gain up to the layer before it, which can then absorb it."""
 
 from __future__ import annotations
 
-from mxops._core import UNKNOWN
+from mxops._core import UNKNOWN, Array
 from mxops._graph import Graph, Node, Value
 from mxops._graph.kinds import RELU, Affine, Clip, Concat, Linear, Pad, is_max_pooling
 from mxops._passes.simplify import lose_border
@@ -11,12 +11,12 @@ import numpy as np
 
 
 def hoist_gains(graph: Graph) -> None:
-    """With no such layer, a gain only passes padding, which the layer after it can then absorb."""
+    """With no such layer, or a negative gain, it only passes padding, for the next to absorb."""
     for node in graph:
         affine = Affine.of(node)
-        if not affine or not affine.is_gain:
+        if not affine or affine.shift.any():
             continue
-        if _comes_from_layers(affine.data):
+        if affine.is_gain and _comes_from_layers(affine.data):
             _hoist(graph, node, affine)
         elif (
             affine.data.sole_reader
@@ -24,6 +24,25 @@ def hoist_gains(graph: Graph) -> None:
             and _passes_gains(source)
         ):
             _swap(graph, node, source)
+
+
+def split_signs(graph: Graph) -> None:
+    """Negative gains cannot pass an activation, but their magnitudes can."""
+    for node in graph:
+        affine = Affine.of(node)
+        if not affine or affine.is_gain or affine.shift.any() or not affine.gain.all():
+            continue
+        data = affine.data
+        if affine.gain.ndim and _passes_gains(data.producer) and _comes_from_layers(data):
+            sized = _times(graph, f"{node.name}_sizes", data, np.abs(affine.gain))
+            signed = _times(graph, f"{node.name}_signs", sized, np.sign(affine.gain)).producer
+            node.become(signed.op, *signed.inputs)
+
+
+def _times(graph: Graph, name: str, data: Value, gains: Array) -> Value:
+    array = gains.astype(data.dtype).reshape(1, -1, *[1] * (len(data.shape) - 2))
+    factors = graph.add_parameter(f"{name}_gains", array)
+    return graph.add("broadcast_mul", name, data, factors).typed_like(data)
 
 
 def _comes_from_layers(value: Value) -> bool:
@@ -45,13 +64,7 @@ def _hoist(graph: Graph, node: Node, affine: Affine) -> None:
         return
     ends = np.cumsum([branch.shape[1] for branch in source.inputs])
     shares = np.split(np.broadcast_to(affine.gain, ends[-1]), ends[:-1])
-    scaled = []
-    for branch, share in zip(source.inputs, shares):
-        array = share.astype(branch.dtype).reshape(-1, *[1] * (len(branch.shape) - 2))[None]
-        gains = graph.add_parameter(f"{node.name}_share", array)
-        scaled.append(
-            graph.add("broadcast_mul", f"{node.name}_early", branch, gains).typed_like(branch)
-        )
+    scaled = [_times(graph, f"{node.name}_early", *each) for each in zip(source.inputs, shares)]
     node.become(source.op, *scaled, **source.attributes)
     for value, share in zip(scaled, shares):
         _hoist(graph, value.producer, Affine(value.producer.inputs[0], share, affine.shift))

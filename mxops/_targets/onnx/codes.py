@@ -8,7 +8,7 @@ from mxops._core import Array
 from mxops._graph import Grid
 from mxops._graph.kinds import Clip
 from mxops._targets.onnx.builder import Builder
-from mxops._targets.onnx.plan import Fused, Sums
+from mxops._targets.onnx.kernels import Fused, Sums
 from mxops._targets.onnx.stock import convert_stock
 from mxops._targets.onnx.stock.layers import as_rows
 from mxops._targets.onnx.stock.site import NodeSite
@@ -101,7 +101,7 @@ def summing_layer(site: NodeSite, data: str, grid: Grid, kernel: Sums) -> str:
     if kernel.by_rows:
         rows = site.emit("Transpose", data, perm=[0, *taps, 1]) if taps else as_rows(site, data)
         codes = site.emit("Flatten", codes) if taps else codes
-        if kernel.is_unsafe:
+        if kernel.can_saturate:
             rows, codes = _halved(builder, rows, codes, axis=-1)
         sums, shape = site.emit("MatMulInteger", rows, site.emit("Transpose", codes), zero), [-1]
     else:  # It has to take uint8, which cannot saturate.

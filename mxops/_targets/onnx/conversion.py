@@ -16,8 +16,9 @@ from mxops._graph.kinds import Clip, Concat, is_identity
 from mxops._passes.lower import input_tensors
 from mxops._targets.onnx import codes as integers
 from mxops._targets.onnx.builder import Builder, assemble
+from mxops._targets.onnx.kernels import Fused
 from mxops._targets.onnx.paths import SHUFFLES, linear_grid
-from mxops._targets.onnx.plan import Fused, IntegerPlan
+from mxops._targets.onnx.plan import IntegerPlan
 from mxops._targets.onnx.runtime import OnnxExport, declare
 from mxops._targets.onnx.stock import convert_stock
 from mxops._targets.onnx.stock.site import NodeSite
@@ -161,9 +162,8 @@ class _Conversion:
             site.inputs[0], site.output = codes, dataclasses.replace(node.output, dtype="uint8")
             (codes,) = _convert_plainly(site)
         # The verifier tells the original's values apart by their names.
-        return (
-            builder.emit("Identity", codes) if codes == given and node.inputs[0].origin else codes
-        )
+        is_shared = codes == given and node.inputs[0].origin
+        return builder.emit("Identity", codes) if is_shared else codes
 
     def _tensor(self, value: Value) -> str:
         if value not in self.tensors:

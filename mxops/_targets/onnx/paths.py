@@ -56,7 +56,14 @@ def is_low_bit(linear: Linear) -> bool:
     return grid is not None and (grid.axis in (None, 0) or linear.is_transposed)
 
 
-def input_grid(node: Node) -> Grid | None:
-    """That of a layer with low-bit weights whose input is codes."""
+def takes_codes(node: Node) -> bool:
+    """Whether it is a layer with low-bit weights whose input is codes."""
     linear = Linear.of(node)
-    return grid_of_codes(linear.data) if linear and is_low_bit(linear) else None
+    return bool(linear and is_low_bit(linear) and grid_of_codes(linear.data))
+
+
+def layer_input(layer: Node) -> Grid:
+    """The grid of one that `takes_codes`."""
+    grid = grid_of_codes(layer.inputs[0])
+    assert grid is not None
+    return grid

@@ -11,7 +11,7 @@ from mxops._graph import Graph, Grid, Node, Value
 from mxops._graph.grid import MAX_BITS
 from mxops._graph.kinds import Affine
 from mxops._passes.layers import find_layers
-from mxops._targets.onnx.paths import is_low_bit
+from mxops._targets.onnx.paths import is_low_bit, layer_input
 
 import numpy as np
 
@@ -48,10 +48,6 @@ class IntegerWeights:
         return cls((codes * spread).astype(np.int8), scale / (factor * spread), 0, axis)
 
     @property
-    def largest_code(self) -> int:
-        return _largest(self.codes)
-
-    @property
     def digest(self) -> bytes:
         """Tied layers have the same."""
         return hashlib.sha256(repr(self.codes.shape).encode() + self.codes.tobytes()).digest()
@@ -83,13 +79,17 @@ def _largest(codes: Array) -> int:
     return max(int(codes.max()), -int(codes.min()))
 
 
-def safe_code(layer: Node, data: Grid) -> int:
+def safe_code(layer: Node) -> int:
     """The largest weight that cannot saturate. A depthwise layer has no two channels to add."""
     filters, channels, *_ = layer.inputs[1].shape
     is_depthwise = (
         layer.op == "Convolution" and layer.settings["num_group"] == filters > channels == 1
     )
-    return -INT8.min if is_depthwise else LARGEST_PAIR // (2 * data.top)
+    return -INT8.min if is_depthwise else LARGEST_PAIR // (2 * layer_input(layer).top)
+
+
+def can_saturate(layer: Node, weights: IntegerWeights) -> bool:
+    return weights.codes.dtype != np.int8 or _largest(weights.codes) > safe_code(layer)
 
 
 def bias_of(layer: Node) -> Array | None:

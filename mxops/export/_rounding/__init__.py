@@ -10,9 +10,9 @@ from collections.abc import Mapping, Sequence
 from mxops._core import Array
 from mxops._graph import Graph, Value
 from mxops._graph.kinds import Concat, Linear
-from mxops._graph.running import evaluate
 from mxops._targets.onnx import simplified
-from mxops._targets.onnx.paths import input_grid
+from mxops._targets.onnx.paths import takes_codes
+from mxops._targets.result import Export
 from mxops.export._rounding.activations import Rounding, values_to_watch
 from mxops.export._rounding.statistics import Statistics
 from mxops.export._rounding.weights import Layer, narrow_weights
@@ -28,7 +28,7 @@ def with_roundings(model: Graph, batches: Batches) -> Graph:
             "net from mxops.nn.quantize, or run mxops quantize --to onnx"
         )
     _flatten_concatenations(graph)
-    if layers := [Layer(node, len(batches)) for node in graph if input_grid(node)]:
+    if layers := [Layer(node, len(batches)) for node in graph if takes_codes(node)]:
         statistics = _observe(graph, layers, batches)
         narrow_weights(graph, layers, Rounding(graph, statistics).run())
     return graph
@@ -48,8 +48,9 @@ def _flatten_concatenations(graph: Graph) -> None:
 def _observe(graph: Graph, layers: Sequence[Layer], batches: Batches) -> dict[Value, Statistics]:
     parts: dict[Value, list[Statistics]] = {value: [] for value in values_to_watch(graph)}
     watched = list(dict.fromkeys([*parts, *(value for each in layers for value in each.watched)]))
+    run = Export(graph, []).runner(watched, (), fused=False)
     for batch in batches:
-        arrays = dict(zip(watched, evaluate(graph, batch, watched)))
+        arrays = dict(zip(watched, run(batch, {})))
         for value, found in parts.items():
             found.append(Statistics.of(value, arrays[value]))
         for layer in layers:

@@ -12,7 +12,13 @@ from mxops._core import Array
 from mxops._graph import CUSTOM, Graph, Node, Value
 from mxops._graph.grid import MAX_BITS
 from mxops._graph.kinds import Add, Affine, Clip, Concat, Linear
-from mxops._targets.onnx.paths import grid_of_codes, input_grid, linear_grid, moves_codes, path_from
+from mxops._targets.onnx.paths import (
+    grid_of_codes,
+    linear_grid,
+    moves_codes,
+    path_from,
+    takes_codes,
+)
 from mxops._targets.onnx.weights import bias_of, scale_filters
 from mxops.export._rounding.sensitivity import coarsest_steps
 from mxops.export._rounding.statistics import Statistics, slopes_of
@@ -34,7 +40,7 @@ def values_to_watch(graph: Graph) -> Iterator[Value]:
 
 
 def _is_convolution(node: Node) -> bool:
-    return node.op == "Convolution" and input_grid(node) is not None
+    return node.op == "Convolution" and takes_codes(node)
 
 
 def _is_between_layers(node: Node) -> bool:
@@ -67,7 +73,11 @@ class Rounding:
                 needs_rounding = not self._take_gains_before_clip(node)
             else:
                 has_codes = _is_between_layers(node) and any(map(grid_of_codes, node.inputs))
-                needs_rounding = has_codes and len(end.readers) > end.is_output
+                # A PReLU runs in float, and so can gains after it.
+                stays_float = (
+                    slopes_of(node).size > 1 and self._gains_of(end.sole_reader) is not None
+                )
+                needs_rounding = has_codes and not stays_float and len(end.readers) > end.is_output
             if needs_rounding:
                 self._round(end)
         return self._input_gains
@@ -92,7 +102,11 @@ class Rounding:
         if value in self._coarsest:
             return self._coarsest[value]
         ranges = self._statistics[value].highs - self._statistics[value].lows
-        return np.quantile(ranges[ranges > 0], NARROW_SHARE) / FEWEST_LEVELS if ranges.any() else 0
+        return (
+            float(np.quantile(ranges[ranges > 0], NARROW_SHARE)) / FEWEST_LEVELS
+            if ranges.any()
+            else 0
+        )
 
     def _replace_quantizers_of(self, value: Value) -> None:
         for reader in dict.fromkeys(value.readers):
@@ -107,29 +121,27 @@ class Rounding:
 
     def _gains_of(self, node: Node | None) -> Array | None:
         """If it applies those for a replaceable quantizer, whose layers can take them in."""
-        affine = node and Affine.of(node)
-        if not node or not affine or not affine.is_gain:
+        affine = Affine.of(node) if node else None
+        if not node or not affine or affine.shift.any() or not affine.gain.all():
             return None
         quantizer = node.output.sole_reader
-        if quantizer not in self._replaceable:
+        if quantizer is None or quantizer not in self._replaceable:
             return None
         for reader in quantizer.output.readers:
             linear = Linear.of(reader)
-            if not linear or not input_grid(reader) or linear.has_channels_last:
+            if not linear or not takes_codes(reader) or linear.has_channels_last:
                 return None
         return affine.gain
 
     def _take_gains_before_clip(self, layer: Node) -> bool:
         """After a ReLU6 they are raised until the top level does its work, and then can pass it."""
         clipping = layer.output.sole_reader
-        scaling = clipping and clipping.output.sole_reader
-        bounds, gains = clipping and Clip.of(clipping), self._gains_of(scaling)
+        scaling = clipping.output.sole_reader if clipping else None
+        bounds, gains = Clip.of(clipping) if clipping else None, self._gains_of(scaling)
         bias = bias_of(layer)
-        if (
-            not (scaling and bounds and bounds.low == 0 < bounds.high)
-            or gains is None
-            or bias is None
-        ):
+        if not (scaling and bounds and bounds.low == 0 < bounds.high):
+            return False
+        if gains is None or bias is None or gains.min() < 0:
             return False
         quantized = scaling.output.readers[0].output
         assert quantized.grid is not None

@@ -8,8 +8,15 @@ from mxops._calibration.filters import Aim, fit_filters, patches_wanted
 from mxops._calibration.geometry import Geometry
 from mxops._core import Array
 from mxops._graph import Graph, Node, Value
-from mxops._targets.onnx.paths import input_grid
-from mxops._targets.onnx.weights import INT8, IntegerWeights, bias_of, safe_code, set_weights
+from mxops._targets.onnx.paths import layer_input
+from mxops._targets.onnx.weights import (
+    INT8,
+    IntegerWeights,
+    bias_of,
+    can_saturate,
+    safe_code,
+    set_weights,
+)
 
 import numpy as np
 
@@ -21,8 +28,7 @@ class Layer:
     """A layer on integers, with a sample of what its filters meet in the model as it was."""
 
     def __init__(self, node: Node, batch_count: int) -> None:
-        (data, weight, *_), grid = node.inputs, input_grid(node)
-        assert grid is not None
+        (data, weight, *_), grid = node.inputs, layer_input(node)
         self.node, self.watched = node, (data, node.output)
         self._grid, self._parts, self._counts = grid, list[Array](), list[Array]()
         self.geometry = Geometry.of(node.op, node.settings, weight.shape, data.shapes[0])
@@ -44,14 +50,12 @@ class Layer:
 
 def narrow_weights(graph: Graph, layers: Sequence[Layer], gains: Mapping[Node, Array]) -> None:
     """The weights also take in the `gains` of their inputs' channels. Tied ones stay tied."""
-    alike: dict[object, list[tuple[Layer, IntegerWeights]]] = {}
+    alike: dict[tuple[object, ...], list[tuple[Layer, IntegerWeights]]] = {}
     for layer in layers:
-        node, grid = layer.node, input_grid(layer.node)
-        assert grid is not None
-        weights, limit = IntegerWeights.of(node.inputs[1]), safe_code(node, grid)
-        if node in gains or weights.codes.dtype != np.int8 or weights.largest_code > limit:
+        node, weights = layer.node, IntegerWeights.of(layer.node.inputs[1])
+        if node in gains or can_saturate(node, weights):
             taken = gains.get(node, np.ones(())).tobytes()
-            key = limit >= INT8.max, weights.digest, taken, layer.geometry.arrangement
+            key = safe_code(node) >= INT8.max, weights.digest, taken, layer.geometry.arrangement
             alike.setdefault(key, []).append((layer, weights))
     for (is_safe, *_), tied in alike.items():
         _narrow(graph, tied, gains.get(tied[0][0].node, np.ones(())), bits=8 if is_safe else 7)
