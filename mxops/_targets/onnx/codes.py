@@ -72,7 +72,8 @@ def _halved(builder: Builder, data: str, codes: str, axis: int) -> tuple[str, st
 
 def fused_layer(site: NodeSite, data: str, grid: Grid, kernel: Fused, output: Grid | None) -> str:
     def dequantized(codes: str, scale: Array, dtype: str) -> str:
-        zeros = site.constant(np.zeros(scale.shape), dtype)
+        # OpenVINO leaves convolutions in float if they share these with a dense layer.
+        site.builder.store(np.zeros(scale.shape, dtype), zeros := site.builder.new_name("zeros"))
         return site.emit("DequantizeLinear", codes, site.constant(scale, "float32"), zeros, axis=0)
 
     builder, is_dense = site.builder, site.op == "FullyConnected"
