@@ -4,14 +4,17 @@ import os
 import subprocess
 import sys
 
+import mxops
 from mxops.export import to_onnx
 
+import mxnet as mx
 import numpy as np
 import pytest
 
 import integer_nets as nets
 from deployments import run_onnx
-from integer_nets import DATA, OTHER, SHAPES, decibels, quantized
+from integer_nets import DATA, OTHER, SHAPES, decibels
+from random_graphs import random_parameters
 
 pytestmark = pytest.mark.emulated
 
@@ -23,30 +26,34 @@ for path in sys.argv[2:]:
 """
 X = np.concatenate([OTHER[:8], 4 * OTHER[8:12]])
 """The large ones take many codes to 255."""
-CASES = {
-    f"{build.__name__}, W{bits[0]}A{bits[1]}, {words}": (build, bits, data)
-    for bits, builds in {
-        (8, 8): nets.NETS,
-        (8, 7): [nets.residual],
-        (4, 8): [nets.residual],
-    }.items()
-    for build in builds
-    for words, data in {"without data": None, "with data": DATA}.items()
-}
+MODELS = [(build, (8, 8)) for build in nets.NETS] + [
+    (nets.residual, (8, 7)),
+    (nets.residual, (4, 8)),
+]
+FORMS = ("without data", "with data")
+
+
+def demanding(build, bits):
+    """All its weights are about as large as its largest."""
+    graph = build(mx.sym.var("data"))
+    params = random_parameters(graph, **SHAPES)
+    even = {name: w.sign() * w.abs().mean() for name, w in params.items() if w.ndim > 1}
+    return mxops.nn.quantize(nets.block(graph, **even), DATA, *bits, verbose=False)
 
 
 @pytest.fixture(scope="module")
 def closeness(tmp_path_factory):
-    """By case, of the emulated run to the file's arithmetic in float, in dB."""
-    folder = tmp_path_factory.mktemp("files")
-    paths = {name: folder / f"{name}.onnx" for name in (*CASES, "unsafe")}
-    for name, (build, bits, data) in CASES.items():
-        net = quantized(build, *bits)
-        to_onnx(net, net, SHAPES, paths[name], data=data)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("mxops._targets.onnx.weights.LARGEST_PAIR", 2**16)
-        net = quantized(nets.residual, 8, 8)
-        to_onnx(net, net, SHAPES, paths["unsafe"], verify=False)
+    """By net, bits and form: of the emulated run to the file's arithmetic in float, in dB."""
+    folder, paths = tmp_path_factory.mktemp("files"), {}
+    for build, bits in MODELS:
+        net = demanding(build, bits)
+        for form in (*FORMS, "unguarded"):
+            paths[build, bits, form] = path = folder / f"{len(paths)}.onnx"
+            with pytest.MonkeyPatch.context() as patch:
+                if form == "unguarded":
+                    patch.setattr("mxops._targets.onnx.weights.LARGEST_PAIR", 2**16)
+                data = None if form == "without data" else DATA
+                to_onnx(net, net, SHAPES, path, verify=False, data=data)
 
     np.save(inputs := folder / "inputs.npy", X)
     command = ["qemu-x86_64", "-cpu", "Haswell", sys.executable, "-c", USERS_CODE, inputs]
@@ -58,10 +65,12 @@ def closeness(tmp_path_factory):
     }
 
 
-@pytest.mark.parametrize("case", CASES)
-def test_the_file_is_right(case, closeness):
-    assert closeness[case] > 45
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize(("build", "bits"), MODELS)
+def test_the_file_is_right(build, bits, form, closeness):
+    assert closeness[build, bits, form] > 45
 
 
-def test_that_processor_does_saturate(closeness):
-    assert closeness["unsafe"] < 25
+@pytest.mark.parametrize("build", nets.NETS)
+def test_whole_weights_would_saturate(build, closeness):
+    assert closeness[build, (8, 8), "unguarded"] < 25
