@@ -8,7 +8,7 @@ import mxops
 from mxops import cli, extend
 from mxops._graph.model import model_of
 from mxops._targets import builtin
-from mxops._targets.onnx import integer_nodes
+from mxops._targets.onnx import codes
 from mxops._targets.onnx.stock.site import CONVERTERS
 from mxops._targets.result import Export
 from mxops._verify import trials, verify
@@ -89,17 +89,22 @@ def test_a_large_input_is_verified_at_a_smaller_size(tmp_path, monkeypatch):
         to_onnx(graph, {}, shapes, tmp_path / "model.onnx", dynamic_axes={"data": (2, 3)})
 
 
+def with_a_wrong_bias(site, x, grid, kernel, output):
+    bias = kernel.bias + np.rint(0.01 / (kernel.weights.scale * grid.spacing))
+    return site, x, grid, replace(kernel, bias=bias), output
+
+
 @pytest.mark.parametrize(
     ("name", "fault", "culprit"),
     [
-        ("integer_convolution", lambda site, x, w, bias: (site, x, w, bias + 0.01), "a_norm"),
-        ("quantize", lambda b, x, levels: (b, x, replace(levels, bits=3)), "a_input"),
+        ("fused_layer", with_a_wrong_bias, "a_norm"),
+        ("limit", lambda b, x, levels: (b, x, replace(levels, bits=3)), "a_input"),
     ],
     ids=["bias", "range"],
 )
 def test_a_wrong_integer_form_is_refused(name, fault, culprit, tmp_path, monkeypatch, capsys):
-    right = getattr(integer_nodes, name)
-    monkeypatch.setattr(integer_nodes, name, lambda *arguments: right(*fault(*arguments)))
+    right = getattr(codes, name)
+    monkeypatch.setattr(codes, name, lambda *arguments: right(*fault(*arguments)))
     assert export(low_bit_layer(low_bit_layer(DATA, "a"), "b"), tmp_path, "--to", "onnx") == 1
     assert f"node {culprit!r}" in capsys.readouterr().err
 

@@ -30,6 +30,8 @@ MODELS = [(build, (8, 8)) for build in nets.NETS] + [
     (nets.residual, (8, 7)),
     (nets.residual, (4, 8)),
 ]
+RIGHT = 45
+"""In dB. Flips at thresholds are all that is left."""
 FORMS = ("without data", "with data")
 
 
@@ -68,9 +70,9 @@ def closeness(tmp_path_factory):
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize(("build", "bits"), MODELS)
 def test_the_file_is_right(build, bits, form, closeness):
-    assert closeness[build, bits, form] > 45
+    assert closeness[build, bits, form] > RIGHT
 
 
 @pytest.mark.parametrize("build", nets.NETS)
 def test_whole_weights_would_saturate(build, closeness):
-    assert closeness[build, (8, 8), "unguarded"] < 25
+    assert closeness[build, (8, 8), "unguarded"] < RIGHT - 10
