@@ -20,8 +20,13 @@ from mxnet.gluon.model_zoo import vision
 from PIL import Image
 
 import architectures
-from accuracy_tasks import BICUBIC, NOISE, _faces, _luma, _rgb, resnet
+from accuracy_tasks import BICUBIC, NOISE, _faces, _luma, _rgb
 from topic import FOLDER_VARIABLES
+
+# isort: split
+# From the examples, which `accuracy_tasks` puts on the path.
+import quantize_resnet as resnet
+from super_resolution import bundled
 
 CALIBRATION_SAMPLES, TEST_SAMPLES = 16, 8
 
@@ -39,14 +44,14 @@ class RealModel:
 
 
 def _photos(count: int) -> Array:
-    photos = [resnet.bundled(name) for name in resnet.PHOTOS]
+    photos = [bundled(name) for name in resnet.PHOTOS]
     return resnet.random_crops(photos, count, np.random.default_rng(0))
 
 
 def _patches(channels: Callable[[Image.Image], Array], side: int, noise: float, n: int) -> Array:
     """From anywhere in the photos, at half their size."""
     random, patches = np.random.default_rng(0), []
-    photos = [resnet.bundled(name).convert("RGB") for name in resnet.PHOTOS]
+    photos = [bundled(name).convert("RGB") for name in resnet.PHOTOS]
     for photo in (photos[index % len(photos)] for index in range(n)):
         left, top = random.random(2) * np.subtract(photo.size, 2 * side)
         box = (left, top, left + 2 * side, top + 2 * side)

@@ -50,6 +50,11 @@ def load(prefix: str | os.PathLike[str], epoch: int | None = None) -> gluon.Symb
         inputs.sort(key=lambda name: int(name.removeprefix("data")))
     widen_float16(graph)
     block = block_of(graph, inputs)
+    for name, value in graph.variables().items():
+        if value.constant is not None:
+            parameter, stated = block.params[name], value.producer.attributes
+            parameter.lr_mult = float(stated.get("__lr_mult__", 1))
+            parameter.wd_mult = float(stated.get("__wd_mult__", 1))
     block.hybridize(**STATIC)
     return block
 

@@ -66,9 +66,7 @@ def block_of(graph: Graph, inputs: Sequence[str]) -> gluon.SymbolBlock:
         block = gluon.SymbolBlock(outputs, variables)
     for name, value in graph.variables().items():
         if (array := value.constant) is not None:
-            parameter, stated = block.params[name], value.producer.attributes
-            parameter.lr_mult = float(stated.get("__lr_mult__", 1))
-            parameter.wd_mult = float(stated.get("__wd_mult__", 1))
+            parameter = block.params[name]
             parameter.dtype, parameter.shape = array.dtype.type, array.shape
             parameter.grad_req = parameter.grad_req if array.dtype.kind == "f" else "null"
             data = as_ndarray(array)
