@@ -84,6 +84,12 @@ def _backward(build: Callable[..., Any], inputs: list[Any], gradient: Any) -> Co
     return repeating(lambda: output.backward(incoming, True), mx.nd.waitall), results
 
 
+def passes(build: Callable[..., Any], inputs: list[Any]) -> dict[str, Runner]:
+    """Of an operator whose output has its first input's shape, by direction."""
+    runners = _bound(build, inputs)[0], _backward(build, inputs, inputs[0])[0]
+    return dict(zip(DIRECTIONS, runners))
+
+
 def _direct(call: Callable[[], Any]) -> Contender:
     def results() -> Result:
         result = call()

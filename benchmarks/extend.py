@@ -11,6 +11,7 @@ from typing import Any
 
 import mxops
 
+import numpy as np
 import torch
 from mxnet import sym
 
@@ -25,6 +26,8 @@ TITLE = "Your own operator"
 PROCESSES = [TWO_THREADS | WARM_HEAP]
 
 ROW = Row("mish")
+PICTURES = (32, 256, 256, 3)
+GAINS = {"equal": PICTURES, "per channel": (3,), "per pixel": (*PICTURES[:3], 1)}
 FIRST_USE = """
 import time, mxops, mxnet as mx
 x = mx.nd.ones(256)
@@ -38,6 +41,22 @@ print(time.perf_counter() - start)
 @mxops.extend.elementwise("bench_mish")
 def mish(x: Any) -> Any:
     return x * x.softplus().tanh()
+
+
+@mxops.extend.elementwise("bench_scaled")
+def scaled(x: Any, gain: Any) -> Any:
+    """So cheap that it hides none of the cost of broadcasting."""
+    return x * gain
+
+
+def _broadcasts() -> Iterator[Case]:
+    passes = {
+        name: contest.passes(scaled, [np.ones(each, np.float32) for each in (PICTURES, shape)])
+        for name, shape in GAINS.items()
+    }
+    for direction in contest.DIRECTIONS:
+        runners = {name: each[direction] for name, each in passes.items()}
+        yield Case(f"broadcast {direction}", race(runners, 9))
 
 
 def _by_sigmoid(x: Any) -> Any:
@@ -68,6 +87,7 @@ def _seconds_to_first_result(cache: str) -> float:
 
 def measure() -> Iterator[Case]:
     yield from contest.compare(ROW, mish, PEERS, rounds=15)
+    yield from _broadcasts()
     yield Case("chain", race({"mish": calls.chain(mish), "tanh": calls.chain(mxops.tanh)}, 21))
     starts: dict[str, list[float]] = {"compiling": [], "cached": []}
     for _ in range(3):
@@ -84,7 +104,15 @@ def table(results: Results) -> Table:
         ratios = [contest.against([samples], peer) for peer in ("copy", "PyTorch", "MXNet")]
         rows.append([f"Mish {direction}", duration(samples["mxops"]), *map(span, ratios)])
     chain, start = results["chain"], results["first use"]
+    broadcasts = [
+        ratio(samples[name], samples["equal"])
+        for samples in (results[f"broadcast {direction}"] for direction in contest.DIRECTIONS)
+        for name in GAINS
+        if name != "equal"
+    ]
     note = (
+        "A product that broadcasts per channel or per pixel, with 3 channels last, takes "
+        f"{span(broadcasts)} times as long as one of equal shapes. "
         f"A node on 256 elements takes {number(ratio(chain['mish'], chain['tanh']))} times as long "
         f"as one of `mxops.tanh`. From the definition to the first result takes "
         f"{duration(start['compiling'])}, and in a later process {duration(start['cached'])}."

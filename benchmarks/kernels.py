@@ -32,4 +32,9 @@ def table(results: Results) -> Table:
         ]
         lines.append([title, str(len(rows)), *map(span, ratios)])
     headings = ["", "Cases", "Copies, forward", "Copies, backward", "PyTorch", "MXNet, fastest"]
-    return Table(headings, lines)
+    behind = [
+        name
+        for name, samples in results.items()
+        if min(contest.against([samples], "PyTorch"), default=1) < 1
+    ]
+    return Table(headings, lines, f"Slower than PyTorch: {', '.join(behind) or 'none'}.")

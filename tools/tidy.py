@@ -20,7 +20,7 @@ ANALYSER_STEPS = ["-Xclang", "-analyzer-config", "-Xclang", "max-nodes=30000"]
 # The paths that it follows are the same in each instruction set.
 WITHOUT_ANALYSER = "--checks=-clang-analyzer-*"
 # Between them, these instantiate the templates of cpp/simd for every dtype.
-REPRESENTATIVES = ("cpp/kernels/elementwise.cpp", "cpp/kernels/sum_terms.cpp")
+REPRESENTATIVES = ("cpp/kernels/elementwise.cpp", "cpp/kernels/norm.cpp")
 
 
 def conditional_files(path: Path) -> set[Path]:

@@ -16,7 +16,11 @@ MXOPS_KERNEL(fill, Numbers, int64_t size, Compute<S> value) {
 }
 
 MXOPS_KERNEL(tanh_forward, Floats, int64_t size) {
-  map_unary<S>(call, size, [](auto x) { return tanh(x); });
+  if constexpr (kIsHalf<S>) {
+    map_unary<S>(call, size, [](auto x) { return tanh_for_half(x); });
+  } else {
+    map_unary<S>(call, size, [](auto x) { return tanh(x); });
+  }
 }
 
 MXOPS_KERNEL(tanh_backward, Floats, int64_t size) {

@@ -13,7 +13,7 @@ V level(V clipped, bool binary) {
 }
 
 // NaN for a step that is not positive.
-template <class Slice, class S>
+template <class S>
 auto valid_steps(const Slice& slice, const S* steps) {
   using C = Compute<S>;
   const auto given = load_groups<C>(slice, steps);
@@ -25,8 +25,8 @@ MXOPS_KERNEL(fake_quantize_forward, Floats, const Grouping& grouping, Compute<S>
              Compute<S> high, bool binary) {
   const S* x = call.input<S>(0);
   const S* steps = call.input<S>(1);
-  const Output<S> output(call, grouping.inner);
-  for_each_slice(grouping, call.threads, [=](const auto& slice) {
+  const Output<S> output(call, grouping.innermost());
+  for_each_slice(grouping, call.threads, [=](const Slice& slice) {
     const auto quantize = [=](auto v, auto step) {
       return level(clamp(v / step, low, high), binary) * step;
     };
@@ -40,9 +40,9 @@ MXOPS_KERNEL(fake_quantize_backward, Floats, const Grouping& grouping, Compute<S
   const S* g = call.input<S>(0);
   const S* x = call.input<S>(1);
   const S* steps = call.input<S>(2);
-  const Output<S> of_x(call, grouping.inner, 0);
+  const Output<S> of_x(call, grouping.innermost(), 0);
   const Output<S> of_step(call, 1, 1);
-  for_each_slice(grouping, call.threads, [=](const auto& slice) {
+  for_each_slice(grouping, call.threads, [=](const Slice& slice) {
     const auto both = [=](auto incoming, auto v, auto step, Place place) {
       const auto scaled = v / step;
       const auto clipped = clamp(scaled, low, high);
@@ -51,7 +51,7 @@ MXOPS_KERNEL(fake_quantize_backward, Floats, const Grouping& grouping, Compute<S
       return incoming * (level(clipped, binary) - (is_inside ? clipped : 0));
     };
     const auto sums =
-        fold<Compute<S>>(slice, PairwiseSum{}, both, g, x, valid_steps(slice, steps), Place{});
+        fold<Compute<S>>(slice, PairwiseSum{}, both, g, x, valid_steps(slice, steps), kPlace);
     if (of_step.is_wanted()) put_groups(slice, of_step, sums);
   });
 }

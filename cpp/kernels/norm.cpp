@@ -7,34 +7,38 @@ namespace mxops {
 namespace {
 
 // The L2 norm of a group is root / scale, where scale is a power of two.
-template <class Slice>
 struct Length {
-  PerGroup<double, Slice> root, scale;
-};
-
-// Squares of narrower types always fit a double. Those of doubles may need scaling.
-template <class Slice, class S>
-Length<Slice> length(const Slice& slice, const S* x) {
-  auto squares = fold<double>(slice, SumOf<S>{}, [](auto v) { return v * v; }, x);
-  const auto rescue = [&](int j) {
-    if (!std::is_same_v<S, double>) return 1.0;
-    if (std::isinf(squares[j])) return 0x1p-600;
-    return squares[j] < 0x1p-900 ? 0x1p600 : 1.0;
-  };
-  const auto scale = per_group<double>(slice, rescue);
-  if constexpr (std::is_same_v<S, double>) {
-    if (any_group(slice, [&](int j) { return scale[j] != 1; })) {
-      const auto scaled_square = [](auto v, auto by) { return (v * by) * (v * by); };
-      squares = fold<double>(slice, SumOf<S>{}, scaled_square, x, scale);
+  // Squares of narrower types always fit a double. Those of doubles may need scaling.
+  template <class S>
+  Length(const Slice& slice, const S* x)
+      : root(fold<double>(
+            slice, SumOf<S>{}, [](auto v) { return v * v; }, x)),
+        scale(per_group<double>(slice, [&](int j) { return rescue<S>(root[j]); })) {
+    if constexpr (std::is_same_v<S, double>) {
+      if (any_group(slice, [&](int j) { return scale[j] != 1; })) {
+        const auto scaled_square = [](auto v, auto by) { return (v * by) * (v * by); };
+        const auto squares = fold<double>(slice, SumOf<S>{}, scaled_square, x, scale);
+        std::copy_n(squares.begin(), slice.width, root.begin());
+      }
     }
+#pragma omp simd
+    for (int j = 0; j < slice.width; ++j) root[j] = std::sqrt(root[j]);
   }
-  return {per_group<double>(slice, [&](int j) { return std::sqrt(squares[j]); }), scale};
-}
+
+  template <class S>
+  static double rescue(double squares) {
+    if (!std::is_same_v<S, double>) return 1;
+    if (std::isinf(squares)) return 0x1p-600;
+    return squares < 0x1p-900 ? 0x1p600 : 1;
+  }
+
+  PerGroup<double> root, scale;
+};
 
 MXOPS_KERNEL(l1_forward, Floats, const Grouping& grouping) {
   const S* x = call.input<S>(0);
   const Output<S> output(call, 1);
-  for_each_slice(grouping, call.threads, [=](const auto& slice) {
+  for_each_slice(grouping, call.threads, [=](const Slice& slice) {
     put_groups(slice, output, fold<double>(slice, SumOf<S>{}, [](auto v) { return abs(v); }, x));
   });
 }
@@ -43,8 +47,8 @@ MXOPS_KERNEL(l1_backward, Floats, const Grouping& grouping) {
   using C = Compute<S>;
   const S* g = call.input<S>(0);
   const S* x = call.input<S>(1);
-  const Output<S> output(call, grouping.inner);
-  for_each_slice(grouping, call.threads, [=](const auto& slice) {
+  const Output<S> output(call, grouping.innermost());
+  for_each_slice(grouping, call.threads, [=](const Slice& slice) {
     const auto signed_gradient = [](auto v, auto incoming) {
       return incoming * (abs(v) > 0 ? with_sign_of(splat(C{1}), v) : v);
     };
@@ -55,8 +59,8 @@ MXOPS_KERNEL(l1_backward, Floats, const Grouping& grouping) {
 MXOPS_KERNEL(l2_forward, Floats, const Grouping& grouping) {
   const S* x = call.input<S>(0);
   const Output<S> output(call, 1);
-  for_each_slice(grouping, call.threads, [=](const auto& slice) {
-    const auto norm = length(slice, x);
+  for_each_slice(grouping, call.threads, [=](const Slice& slice) {
+    const Length norm(slice, x);
     put_groups(slice, output,
                per_group<double>(slice, [&](int j) { return norm.root[j] / norm.scale[j]; }));
   });
@@ -66,9 +70,9 @@ MXOPS_KERNEL(l2_forward, Floats, const Grouping& grouping) {
 MXOPS_KERNEL(l2_backward, Floats, const Grouping& grouping) {
   const S* g = call.input<S>(0);
   const S* x = call.input<S>(1);
-  const Output<S> output(call, grouping.inner);
-  for_each_slice(grouping, call.threads, [=](const auto& slice) {
-    const auto norm = length(slice, x);
+  const Output<S> output(call, grouping.innermost());
+  for_each_slice(grouping, call.threads, [=](const Slice& slice) {
+    const Length norm(slice, x);
     const auto inverse =
         per_group<double>(slice, [&](int j) { return norm.root[j] == 0 ? 0 : 1 / norm.root[j]; });
     const auto gradient = [](auto v, auto scale, auto per_root, auto incoming) {

@@ -25,12 +25,16 @@ class Output {
   template <class V>
   void put(int64_t index, V v, int count) const {
     S* to = data_ + index;
-    if (mode_ == Mode::kStream) {
-      stream(to, v, count);
-    } else {
-      prefetch_ahead(to);
-      store(to, mode_ == Mode::kAdd ? add(v, load<Lane<V>>(to, count)) : v, count);
+    // Only plain writes are ever fast enough for a jump to matter.
+    if (__builtin_expect(static_cast<long>(mode_ != Mode::kWrite), 0) != 0) {
+      if (mode_ == Mode::kAdd) {
+        v = add(v, load<Lane<V>>(to, count));
+      } else if (stream(to, v, count)) {
+        return;
+      }
     }
+    prefetch_ahead(to);
+    store(to, v, count);
   }
 
  private:

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "kernels/callback.h"
 #include "simd/memory.h"
 
 namespace mxops {
@@ -19,18 +20,11 @@ inline int threads_for(int64_t elements, int available) {
 
 constexpr int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
-// The copy of `body` is private, so what it captured by value can stay in registers.
-template <class Body>
-[[gnu::flatten, gnu::noinline]] void run_share(const Body& shared, int64_t begin, int64_t end) {
-  const Body body = shared;
-  body(begin, end);
-}
-
 // Calls body(begin, end) on contiguous shares of [0, count), cut at multiples of `grain`.
-template <class Body>
-void parallel_for(int64_t count, int64_t grain, int threads, const Body& body) {
+[[gnu::noinline]] inline void parallel_for(int64_t count, int64_t grain, int threads,
+                                           Callback<int64_t, int64_t> body) {
   if (threads == 1 || count <= grain) {
-    run_share(body, 0, count);
+    body(0, count);
     finish_streaming();
     return;
   }
@@ -42,7 +36,7 @@ void parallel_for(int64_t count, int64_t grain, int threads, const Body& body) {
     };
     const int64_t begin = cut(omp_get_thread_num());
     const int64_t end = cut(omp_get_thread_num() + 1);
-    if (begin < end) run_share(body, begin, end);
+    if (begin < end) body(begin, end);
     finish_streaming();
   }
 }

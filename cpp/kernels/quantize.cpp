@@ -28,15 +28,15 @@ MXOPS_KERNEL(quantize_activation, Floats, int64_t size, Compute<S> steps) {
 
 MXOPS_KERNEL(binarize_weight, Floats, const Grouping& grouping) {
   const S* w = call.input<S>(0);
-  const Output<S> output(call, grouping.inner);
-  for_each_slice(grouping, call.threads, [=](const auto& slice) {
+  const Output<S> output(call, grouping.innermost());
+  for_each_slice(grouping, call.threads, [=](const Slice& slice) {
     const auto binarize = [](auto v, auto scale) { return binary_sign(v) * scale; };
     spread<Compute<S>>(slice, output, binarize, w, mean(slice, kMagnitude, w));
   });
 }
 
 // max |tanh(w)|, or 1 if that is 0. tanh rises, so it is only needed of the largest weight.
-template <class Slice, class S>
+template <class S>
 auto tanh_range(const Slice& slice, const S* w) {
   using C = Compute<S>;
   const auto top = fold<C>(slice, Max{}, kMagnitude, w);
@@ -45,7 +45,7 @@ auto tanh_range(const Slice& slice, const S* w) {
 
 // Two bits have one boundary on either side of zero. Taking it back through tanh spares every
 // weight its own.
-template <class Slice, class S>
+template <class S>
 void quantize_to_two_bits(const Slice& slice, Output<S> output, const S* w) {
   using C = Compute<S>;
   const auto ranges = tanh_range(slice, w);
@@ -65,8 +65,8 @@ void quantize_to_two_bits(const Slice& slice, Output<S> output, const S* w) {
 
 MXOPS_KERNEL(quantize_weight_forward, Floats, const Grouping& grouping, Compute<S> steps) {
   const S* w = call.input<S>(0);
-  const Output<S> output(call, grouping.inner);
-  for_each_slice(grouping, call.threads, [=](const auto& slice) {
+  const Output<S> output(call, grouping.innermost());
+  for_each_slice(grouping, call.threads, [=](const Slice& slice) {
     if (steps == 3) return quantize_to_two_bits(slice, output, w);
     const auto quantize = [=](auto v, auto range) { return signed_level(tanh(v) / range, steps); };
     spread<Compute<S>>(slice, output, quantize, w, tanh_range(slice, w));
@@ -76,8 +76,8 @@ MXOPS_KERNEL(quantize_weight_forward, Floats, const Grouping& grouping, Compute<
 MXOPS_KERNEL(quantize_weight_backward, Floats, const Grouping& grouping) {
   const S* g = call.input<S>(0);
   const S* w = call.input<S>(1);
-  const Output<S> output(call, grouping.inner);
-  for_each_slice(grouping, call.threads, [=](const auto& slice) {
+  const Output<S> output(call, grouping.innermost());
+  for_each_slice(grouping, call.threads, [=](const Slice& slice) {
     const auto gradient = [](auto incoming, auto v, auto range) {
       return incoming * tanh_slope(tanh(v)) / range;
     };
@@ -85,18 +85,14 @@ MXOPS_KERNEL(quantize_weight_backward, Floats, const Grouping& grouping) {
   });
 }
 
-// An operand that is uniform in (-1/2, 1/2). It is a hash of the seed and the element's index, so
-// it does not matter which thread asks.
-struct Noise {
-  uint64_t seed;
-};
-
-// MurmurHash3's finalizer, with half the seed added before it and half mixed into its middle.
+// Uniform in (-1/2, 1/2). It is a hash of the seed and the element's index, so it does not matter
+// which thread asks: MurmurHash3's finalizer, with half the seed added before it and half mixed
+// into its middle.
 template <class C>
-Vec<C> read(Noise noise, int64_t index, int64_t /*column*/, int /*count*/) {
-  auto bits = lane_numbers<Vec<uint32_t, kLanes<C>>>() + static_cast<uint32_t>(index + noise.seed);
+Vec<C> noise_at(int64_t index, uint64_t seed) {
+  auto bits = lane_numbers<Vec<uint32_t, kLanes<C>>>() + static_cast<uint32_t>(index + seed);
   bits = (bits ^ bits >> 16) * 0x85ebca6bU;
-  bits = (bits ^ bits >> 13 ^ static_cast<uint32_t>(noise.seed >> 32)) * 0xc2b2ae35U;
+  bits = (bits ^ bits >> 13 ^ static_cast<uint32_t>(seed >> 32)) * 0xc2b2ae35U;
   bits ^= bits >> 16;
   const auto odd = bit_cast<Vec<int32_t, kLanes<C>>>(bits) >> 8 | 1;
   return convert<Vec<C>>(odd) * C{0x1p-24};
@@ -106,10 +102,10 @@ MXOPS_KERNEL(quantize_gradient, Floats, const Grouping& grouping, Compute<S> ste
   using C = Compute<S>;
   const C half = steps / 2;
   const C unit = 1 / steps;  // Times steps, it is exactly 1 at every width.
-  const Noise noise{call.seed};
+  const auto noise = [seed = call.seed](Place place) { return noise_at<C>(place.index, seed); };
   const S* g = call.input<S>(0);
-  const Output<S> output(call, grouping.inner);
-  for_each_slice(grouping, call.threads, [=](const auto& slice) {
+  const Output<S> output(call, grouping.innermost());
+  for_each_slice(grouping, call.threads, [=](const Slice& slice) {
     const auto tops = fold<C>(slice, Max{}, kMagnitude, g);
     const auto divisors = per_group<C>(slice, [&](int j) { return tops[j] == 0 ? 1 : tops[j]; });
     const auto quantize = [=](auto v, auto top, auto divisor, auto offset) {

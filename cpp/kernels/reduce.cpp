@@ -9,8 +9,8 @@ namespace {
 // Writes reduce(slice) for all slices, once per group or over all its elements.
 template <class S, class Reduce>
 void reduce_forward(const Call& call, const Grouping& grouping, bool broadcast, Reduce reduce) {
-  const Output<S> output(call, broadcast ? grouping.inner : 1);
-  for_each_slice(grouping, call.threads, [=](const auto& slice) {
+  const Output<S> output(call, broadcast ? grouping.innermost() : 1);
+  for_each_slice(grouping, call.threads, [=](const Slice& slice) {
     const auto result = reduce(slice);
     if (broadcast) {
       spread<Compute<S>>(slice, output, kItself, result);
@@ -23,7 +23,7 @@ void reduce_forward(const Call& call, const Grouping& grouping, bool broadcast, 
 MXOPS_KERNEL(amax_forward, Numbers, const Grouping& grouping, bool broadcast) {
   const S* x = call.input<S>(0);
   reduce_forward<S>(call, grouping, broadcast,
-                    [=](const auto& slice) { return fold<Compute<S>>(slice, Max{}, kItself, x); });
+                    [=](const Slice& slice) { return fold<Compute<S>>(slice, Max{}, kItself, x); });
 }
 
 MXOPS_KERNEL(amax_backward, Numbers, const Grouping& grouping, bool broadcast) {
@@ -31,8 +31,8 @@ MXOPS_KERNEL(amax_backward, Numbers, const Grouping& grouping, bool broadcast) {
   const S* g = call.input<S>(0);
   const S* x = call.input<S>(1);
   const S* y = call.input<S>(2);
-  const Output<S> output(call, grouping.inner);
-  for_each_slice(grouping, call.threads, [=](const auto& slice) {
+  const Output<S> output(call, grouping.innermost());
+  for_each_slice(grouping, call.threads, [=](const Slice& slice) {
     const auto is_top = [](auto v, auto top) { return v == top ? splat(C{1}) : 0; };
     const auto pick = [](auto v, auto top, auto hit, auto miss) { return v == top ? hit : miss; };
     const auto incoming =
@@ -51,13 +51,13 @@ MXOPS_KERNEL(amax_backward, Numbers, const Grouping& grouping, bool broadcast) {
 MXOPS_KERNEL(mean_forward, Floats, const Grouping& grouping, bool broadcast) {
   const S* x = call.input<S>(0);
   reduce_forward<S>(call, grouping, broadcast,
-                    [=](const auto& slice) { return mean(slice, kItself, x); });
+                    [=](const Slice& slice) { return mean(slice, kItself, x); });
 }
 
 MXOPS_KERNEL(mean_backward, Floats, const Grouping& grouping) {
   const S* g = call.input<S>(0);
-  const Output<S> output(call, grouping.inner);
-  for_each_slice(grouping, call.threads, [=](const auto& slice) {
+  const Output<S> output(call, grouping.innermost());
+  for_each_slice(grouping, call.threads, [=](const Slice& slice) {
     const auto incoming = load_groups<double>(slice, g);
     const auto size = static_cast<double>(slice.group_size());
     const auto share = per_group<Compute<S>>(slice, [&](int j) { return incoming[j] / size; });
@@ -67,9 +67,18 @@ MXOPS_KERNEL(mean_backward, Floats, const Grouping& grouping) {
 
 MXOPS_KERNEL(sum, Numbers, const Grouping& grouping) {
   const S* x = call.input<S>(0);
-  reduce_forward<S>(call, grouping, false, [=](const auto& slice) {
+  reduce_forward<S>(call, grouping, false, [=](const Slice& slice) {
     const auto total = fold<Wide<S>>(slice, SumOf<S>{}, kItself, x);
     return per_group<Compute<S>>(slice, [&](int j) { return total[j]; });
+  });
+}
+
+// Finishes the gradient of a broadcast input, from the terms that broadcast.h left in scratch.
+MXOPS_KERNEL(sum_terms, Floats, const Grouping& grouping, int64_t start) {
+  const auto* terms = static_cast<const Compute<S>*>(call.scratch) + start;
+  const Output<S> output(call, 1);
+  for_each_slice(grouping, call.threads, [=](const Slice& slice) {
+    put_groups(slice, output, fold<double>(slice, SumOf<S>{}, kItself, terms));
   });
 }
 

@@ -25,13 +25,6 @@ void across_batch(Body body) {
   for (int k = 0; k < kBatch; ++k) body(k);
 }
 
-template <class S>
-Batch<S> filled_batch(Vec<Compute<S>> v) {
-  Batch<S> batch;
-  across_batch([&](int k) { batch[k] = v; });
-  return batch;
-}
-
 // Reads `count` elements and nothing beyond them. The other lanes are zero.
 template <class S>
 Batch<S> load_batch(const S* from, int64_t count) {

@@ -52,6 +52,13 @@ V round_signed_small(V x) {
 // Exact.
 template <class V>
 V round_ties_even(V x) {
+  if constexpr (std::is_same_v<Lane<V>, float>) {
+#ifdef __AVX512F__
+    return _mm512_maskz_roundscale_ps(0xffff, x, _MM_FROUND_TO_NEAREST_INT);
+#elif defined(__AVX2__)
+    return _mm256_round_ps(x, _MM_FROUND_TO_NEAREST_INT);
+#endif
+  }
   const V size = abs(x);
   return size < kFirstWithoutFraction<Lane<V>> ? with_sign_of(round_small(size), x) : x;
 }
@@ -131,10 +138,23 @@ V moderate_expm1(V x) {
 template <class V>
 V tanh(V x) {
   constexpr Lane<V> kSaturated = 20;
-  const V size = abs(x);
-  const V capped = size > kSaturated ? splat(kSaturated) : size;
+  const V capped = extreme<false>(splat(kSaturated), abs(x));
   const V grown = moderate_expm1(capped + capped);
   return with_sign_of(grown / (grown + 2), x);
+}
+
+// Enough for float16, to which each result rounds correctly, in half the instructions: a minimax
+// fit, up to where that rounds to 1.
+template <class V>
+V tanh_for_half(V x) {
+  const V capped = clamp(x, -4.6F, 4.6F);
+  const V square = capped * capped;
+  const auto cubic = [&](float first, float second, float third) {
+    const V rest = multiply_add(square, splat(third), splat(second));
+    return multiply_add(square, multiply_add(square, rest, splat(first)), splat(1.0F));
+  };
+  return capped * cubic(0.12590244F, 0.002551389F, 5.4535594e-6F) /
+         cubic(0.45923558F, 0.022297015F, 0.00017427503F);
 }
 
 // The derivative of tanh, from its value. The factors are exact near +-1, where 1 - y^2 isn't.

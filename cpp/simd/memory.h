@@ -25,14 +25,34 @@ using Stored = Vec<std::conditional_t<kIsHalf<S>, uint16_t, S>, kLanes<C>>;
 
 template <class To, class From>
 To convert(From from) {
-  // GCC widens a vector half by half, in three instructions where one will do.
-  if constexpr (std::is_same_v<Lane<From>, float> && std::is_same_v<Lane<To>, double>) {
+  // GCC goes half by half, or lane by lane, where one instruction will do.
+  [[maybe_unused]] constexpr bool kToDouble =
+      std::is_same_v<Lane<From>, float> && std::is_same_v<Lane<To>, double>;
+  [[maybe_unused]] constexpr bool kFromBytes = sizeof(Lane<From>) == 1 && sizeof(Lane<To>) == 4;
+  [[maybe_unused]] constexpr bool kToBytes = sizeof(Lane<From>) == 4 && sizeof(Lane<To>) == 1;
+  [[maybe_unused]] constexpr bool kIsSigned = std::is_signed_v<Lane<From>>;
 #ifdef __AVX512F__
+  if constexpr (kToDouble) {
     return _mm512_maskz_cvtps_pd(0xff, from);
-#elif defined(__AVX2__)
-    return _mm256_cvtps_pd(from);
-#endif
+  } else if constexpr (kFromBytes) {
+    const auto bytes = bit_cast<__m128i>(from);
+    return bit_cast<To>(kIsSigned ? _mm512_maskz_cvtepi8_epi32(0xffff, bytes)
+                                  : _mm512_maskz_cvtepu8_epi32(0xffff, bytes));
+  } else if constexpr (kToBytes) {
+    return bit_cast<To>(_mm512_maskz_cvtepi32_epi8(0xffff, bit_cast<__m512i>(from)));
   }
+#elif defined(__AVX2__)
+  if constexpr (kToDouble) {
+    return _mm256_cvtps_pd(from);
+  } else if constexpr (kFromBytes) {
+    const __m128i bytes = _mm_cvtsi64_si128(bit_cast<int64_t>(from));
+    return bit_cast<To>(kIsSigned ? _mm256_cvtepi8_epi32(bytes) : _mm256_cvtepu8_epi32(bytes));
+  }
+#elif defined(__SSE2__)
+  if constexpr (kToDouble) {
+    return _mm_cvtps_pd(_mm_castsi128_ps(_mm_cvtsi64_si128(bit_cast<int64_t>(from))));
+  }
+#endif
   return __builtin_convertvector(from, To);
 }
 
@@ -153,19 +173,30 @@ Vec<C> pick(const S* from, const int32_t* offsets) {
   return pick<C>(from, offsets, std::make_integer_sequence<int, kLanes<C>>{});
 }
 
+// The element in every lane.
+template <class C, class S>
+Vec<C> load_splat(const S* from) {
+  if constexpr (std::is_same_v<S, C>) {
+    return splat(*from);
+  } else {
+    return splat(load<C>(from, 1)[0]);
+  }
+}
+
 // Writes the first `count` lanes and nothing beyond them.
 template <class S, class V>
 void store(S* to, V v, int count = kLanesOf<V>) {
-  auto stored = encode<S>(v);
+  const auto stored = encode<S>(v);
   if (count == kLanesOf<V>) {
     std::memcpy(to, &stored, sizeof stored);
-  } else if constexpr (kCanMask<decltype(stored)>) {
+  } else if constexpr (kCanMask<Stored<S, Lane<V>>>) {
     store_masked(to, stored, count * sizeof(S));
   } else {
     std::memcpy(to, &stored, count * sizeof(S));
   }
 }
 
+constexpr int64_t kLineBytes = 64;
 constexpr int64_t kPageBytes = 4096;
 
 // Asks for what lies a page or more ahead, where the processor's own prefetcher won't go.
@@ -176,34 +207,35 @@ inline void prefetch_ahead(const void* position, int64_t bytes = kPageBytes) {
 
 constexpr int kStreamAlignment = 16;
 
-// Like store(), but past the cache. `to` is aligned to kStreamAlignment.
+// Like store(), but past the cache. `to` is aligned to kStreamAlignment. Returns false, and writes
+// nothing, if the length isn't.
 template <class S, class V>
-void stream(S* to, V v, int count) {
+bool stream([[maybe_unused]] S* to, [[maybe_unused]] V v, [[maybe_unused]] int count) {
 #ifdef __SSE2__
-  constexpr int kBytes = kLanesOf<V> * sizeof(S);
-  const int bytes = count * static_cast<int>(sizeof(S));
+  constexpr size_t kBytes = kLanesOf<V> * sizeof(S);
   if constexpr (kBytes >= kStreamAlignment) {
-    if (bytes % kStreamAlignment == 0) {
-      const auto stored = encode<S>(v);
-      if constexpr (kBytes == 64) {
-        if (bytes == kBytes && reinterpret_cast<uintptr_t>(to) % kBytes == 0) {
-          _mm512_stream_si512(reinterpret_cast<__m512i*>(to), bit_cast<__m512i>(stored));
-          return;
-        }
+    const size_t bytes = count * sizeof(S);
+    if (bytes % kStreamAlignment != 0) return false;
+    const auto words = bit_cast<Vec<long long, kBytes / 8>>(encode<S>(v));
+#ifdef __AVX512F__
+    if constexpr (kBytes == 64) {
+      if (bytes == kBytes && reinterpret_cast<uintptr_t>(to) % kBytes == 0) {
+        _mm512_stream_si512(reinterpret_cast<__m512i*>(to), words);
+        return true;
       }
-      const auto words = bit_cast<Vec<long long, kBytes / 8>>(stored);
-#pragma GCC unroll 4
-      for (int i = 0; i < kBytes / kStreamAlignment; ++i) {
-        if (i * kStreamAlignment < bytes) {
-          const __m128i piece{words[2 * i], words[2 * i + 1]};
-          _mm_stream_si128(reinterpret_cast<__m128i*>(to) + i, piece);
-        }
-      }
-      return;
     }
+#endif
+#pragma GCC unroll 4
+    for (size_t i = 0; i < kBytes / kStreamAlignment; ++i) {
+      if (i * kStreamAlignment < bytes) {
+        const __m128i piece{words[2 * i], words[2 * i + 1]};
+        _mm_stream_si128(reinterpret_cast<__m128i*>(to) + i, piece);
+      }
+    }
+    return true;
   }
 #endif
-  store(to, v, count);
+  return false;
 }
 
 // Makes this thread's streamed stores visible to the others.

@@ -1,7 +1,6 @@
 // Moving lanes: interleaving of several vectors, and folding.
 #pragma once
 
-#include <algorithm>
 #include <array>
 
 #include "simd/vector.h"
@@ -109,19 +108,6 @@ std::array<V, F> interleave(const std::array<V, F>& v) {
 template <class V, size_t F>
 std::array<V, F> deinterleave(const std::array<V, F>& v) {
   return weave_rounds<false, F>(v);
-}
-
-// Combines the lanes of each of `count` vectors, in a fixed order. The results fill the lanes of
-// the first vectors. Two vectors share each step, which is why short rows are cheap.
-template <class V, class Combine>
-void fold_lanes_of_each(V* vectors, int count, Combine combine) {
-  for (int lanes = kLanesOf<V>; lanes > 1; lanes /= 2) {
-    for (int i = 0; i < count; i += 2) {
-      const auto halves = deinterleave(std::array{vectors[i], vectors[std::min(i + 1, count - 1)]});
-      vectors[i / 2] = combine(halves[0], halves[1]);
-    }
-    count = (count + 1) / 2;
-  }
 }
 
 }  // namespace mxops

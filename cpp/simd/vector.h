@@ -7,8 +7,10 @@
 #include <type_traits>
 #include <utility>
 
-#ifdef __SSE2__
+#ifdef __AVX2__
 #include <immintrin.h>
+#elif defined(__SSE2__)
+#include <emmintrin.h>  // A small part of the other, which is slow to read.
 #endif
 
 namespace mxops {
@@ -89,18 +91,32 @@ V add(V a, V b) {
   }
 }
 
+// The larger or the smaller, and b if either is NaN. GCC takes two instructions where x86 has one.
+template <bool Larger, class V>
+V extreme(V a, V b) {
+  if constexpr (std::is_same_v<V, Vec<float>>) {
+#ifdef __AVX512F__
+    return Larger ? _mm512_maskz_max_ps(0xffff, a, b) : _mm512_maskz_min_ps(0xffff, a, b);
+#elif defined(__AVX2__)
+    return Larger ? _mm256_max_ps(a, b) : _mm256_min_ps(a, b);
+#elif defined(__SSE2__)
+    return Larger ? _mm_max_ps(a, b) : _mm_min_ps(a, b);
+#endif
+  }
+  const auto is_first = Larger ? a > b : a < b;
+  return is_first ? a : b;
+}
+
 // NaN if either is NaN.
 template <class V>
 V maximum(V a, V b) {
-  const V larger = b > a ? b : a;
-  return b == b ? larger : b;  // NOLINT(misc-redundant-expression): false for NaN
+  return b == b ? extreme<true>(b, a) : b;  // NOLINT(misc-redundant-expression): false for NaN
 }
 
 // NaN stays NaN.
 template <class V>
 V clamp(V x, Lane<V> low, Lane<V> high) {
-  x = x < low ? splat(low) : x;
-  return x > high ? splat(high) : x;
+  return extreme<false>(splat(high), extreme<true>(splat(low), x));
 }
 
 // a * b + c, in one rounding where the instruction set can.

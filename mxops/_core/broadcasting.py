@@ -12,7 +12,8 @@ from mxops._core.shapes import broadcast_shape
 from mxops._core.specs import Shape
 
 TILE = 1024
-TO_OUTPUT, TO_TERMS, TO_SUM_PER_TILE = range(3)
+WIDEST_VECTOR = 16
+TO_OUTPUT = -1
 
 
 class Broadcast:
@@ -30,33 +31,43 @@ class Broadcast:
             tuple(extent if varying[place] else 1 for extent, varying in merged)
             for place in range(len(shapes))
         ]
+        # A tile is some steps along one axis, with all of the axes after it.
+        per_step = [math.prod(self.extents[axis + 1 :]) for axis in range(len(self.extents))]
+        self.axis = next(axis for axis, size in enumerate(per_step) if size <= TILE)
+        fitting = TILE // per_step[self.axis]
+        self.steps = fitting - fitting % WIDEST_VECTOR or fitting
 
-    def arguments(self, routes: Sequence[int] = (TO_OUTPUT, 0)) -> Arguments:
+    def arguments(self, starts: Sequence[int] = (TO_OUTPUT,)) -> Arguments:
         strides = [
             math.prod(shape[axis + 1 :]) * (extent == self.extents[axis])
             for shape in self.shapes
             for axis, extent in enumerate(shape)
         ]
-        return {"extents": self.extents, "strides": strides, "tile": TILE, "routes": routes}
+        tile = {"axis": self.axis, "steps": self.steps}
+        return {"extents": self.extents, "strides": strides, **tile, "starts": starts}
+
+    def _terms(self, shape: Shape) -> Shape:
+        """What is left of an input's gradient when each tile has summed its own part."""
+        extent = self.extents[self.axis]
+        along = extent if shape[self.axis] == extent else math.ceil(extent / self.steps)
+        return (*self.extents[: self.axis], along, *shape[self.axis + 1 :])
 
     def sums(self, names: Sequence[str], item_bytes: int) -> tuple[list[int], int, list[Launch]]:
-        """For the last inputs' gradients: their routes, the scratch, and what adds them up."""
-        *outer, inner = self.extents
-        routes, start = [], 0
+        """For the last inputs' gradients: where their terms start, the scratch, and their sums."""
+        starts, start = [], 0
         sums: list[tuple[str, Arguments]] = []
         for name, shape in zip(names, self.shapes[-len(names) :]):
             if shape == self.extents:
-                routes += [TO_OUTPUT, 0]
+                starts.append(TO_OUTPUT)
                 continue
-            is_row = shape[-1] == inner
-            terms = (*outer, inner if is_row else math.ceil(inner / TILE))
+            terms = self._terms(shape)
             summed = [axis for axis, extent in enumerate(shape) if extent == 1]
-            routes += [TO_TERMS if is_row else TO_SUM_PER_TILE, start]
+            starts.append(start)
             sums.append((name, {"grouping": grouping(terms, summed), "start": start}))
             start += math.prod(terms)
         scratch = start * item_bytes
         return (
-            routes,
+            starts,
             scratch,
             [Launch("sum_terms", how, (), [name], scratch) for name, how in sums],
         )

@@ -69,6 +69,6 @@ class ElementwiseOperator(Operator):
         shapes = [x.shape for x in inputs]
         loop = Broadcast([broadcast_shape(*shapes), *shapes])
         item_bytes = np.dtype(inputs[0].for_arithmetic().dtype).itemsize
-        routes, scratch, sums = loop.sums(self.arguments, item_bytes)
+        starts, scratch, sums = loop.sums(self.arguments, item_bytes)
         numbers = self._kernels(inputs[0].dtype)[1].numbers
-        return [Launch("backward", {**loop.arguments(routes), **numbers}, scratch=scratch), *sums]
+        return [Launch("backward", {**loop.arguments(starts), **numbers}, scratch=scratch), *sums]

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import ClassVar
 
-from mxops._core import Launch, Parameters, Rearrangement, Tensor
+from mxops._core import FLOATS, Launch, Parameters, Rearrangement, Tensor
 from mxops._core.parameters import Factors
 from mxops._core.reduction import grouping, merge_axes
 from mxops._runtime.calling import Data, apply
@@ -38,7 +38,7 @@ class UpsampleProp(Rearrangement, op_type="mxops_upsample"):
         extents, reduced = zip(*merge_axes(view, axes))
         terms = math.prod(view[axis] for axis in axes)
         window = extents[-1] if reduced[-1] else 1
-        if window <= MAX_WINDOW and terms <= MAX_WINDOW_TERMS:
+        if x.dtype in FLOATS and window <= MAX_WINDOW and terms <= MAX_WINDOW_TERMS:
             outer = [axis for axis, is_reduced in enumerate(reduced[:-1]) if is_reduced]
             return Launch("sum_windows", {"grouping": grouping(extents, outer), "window": window})
         return Launch("sum", {"grouping": grouping(view, axes)})

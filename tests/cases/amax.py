@@ -50,6 +50,8 @@ AMAX = Table(
         Case((2, 300, 1001), axis=1),
         Case((5, 3, 7001), axis=(0, 2)),
         Case((701, 49), axis=1, broadcast=True),
+        Case((2, 41, 19, 25), axis=(1, 3), broadcast=True),
+        Case((5, 2, 1203, 3), axis=(0, 2), broadcast=True),
     ],
     empty=[Case((0, 3), axis=1), Case((2, 0), axis=0, broadcast=True)],
     known=[

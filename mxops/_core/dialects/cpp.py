@@ -47,11 +47,12 @@ OPERATIONS = {
 
 KERNEL = """
 MXOPS_KERNEL({name}, Types<{type}>,
-             Integers extents, Integers strides, int64_t tile, Integers routes{numbers}) {{
+             Integers extents, Integers strides, int64_t axis, int64_t steps,
+             Integers starts{numbers}) {{
   using V [[maybe_unused]] = Vec<Compute<S>>;
   map_broadcast<S>(
       call, std::make_index_sequence<{inputs}>(), std::make_index_sequence<{results}>(),
-      {{extents, strides, tile, routes}}, [=]({parameters}) {{
+      {{extents, strides, axis, steps, starts}}, [=]({parameters}) {{
         {body}
       }});
 }}
