@@ -13,7 +13,7 @@ CPP := $(wildcard cpp/*/* tests/*.cpp benchmarks/*.cpp)
 PYTEST = OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 SET_UP_CU112 = $(MAKE) VENV=.venv-cu112 MXNET=cu112 .venv-cu112/with-cuda
 
-.PHONY: demo test lint bench test-sanitizers test-exhaustive test-old-cpu test-cu112 clean compiled
+.PHONY: demo test lint bench wheel test-wheel test-sanitizers test-exhaustive test-old-cpu test-cu112 clean compiled
 
 demo: $(VENV)/with-examples
 	$(BIN)/python examples/super_resolution.py --weight-bits 4 --act-bits 6
@@ -39,6 +39,16 @@ bench:
 	$(SET_UP_CU112)
 	tools/with-cuda .venv-cu112 .venv-cu112/bin/python benchmarks/run.py $(ARGS)
 endif
+
+# MXNet brings libmxnet.so. With a second libgomp, two pools of threads would compete.
+wheel: $(VENV)/with-wheel
+	rm -rf dist build/wheel build/lib.*
+	$(BIN)/pip wheel --quiet --no-build-isolation --no-deps --wheel-dir build/wheel .
+	PATH="$(BIN):$$PATH" auditwheel repair --exclude libmxnet.so --exclude libgomp.so.1 \
+		--wheel-dir dist build/wheel/*.whl
+
+test-wheel: wheel $(VENV)/with-test
+	WHEEL_PYTHON=$(PYTHON) $(BIN)/pytest -m wheel tests/test_wheel.py
 
 test-sanitizers: $(VENV)/with-test
 	$(PYTEST) -m sanitizers tests/test_sanitizers.py

@@ -34,6 +34,8 @@ HOST_ABI_FLAGS = [
     "-DMSHADOW_STAND_ALONE=1",
     *(f"-DMSHADOW_USE_{feature}=0" for feature in ("CUDA", "MKL", "CBLAS", "F16C")),
 ]
+# The bridge keeps to the stable ABI of the oldest Python, so one wheel serves all.
+OLDEST_PYTHON = 3, 9
 LIBRARIES = "mxops._runtime.lib"
 PATCH = "cpp/host/patch.cpp"
 # pip's own folder is new each time, and would keep no object for the next build.
@@ -82,6 +84,7 @@ def extension(name: str, sources: list[str], flags: list[str], *, host: bool) ->
         sources,
         extra_compile_args=["-Icpp", *COMMON_FLAGS, *flags, *headers],
         extra_link_args=["-fopenmp", *([f"-L{mxnet}", "-lmxnet"] if host else [])],
+        py_limited_api=True,
     )
 
 
@@ -153,7 +156,8 @@ class BuildWithNinja(build_ext):
             flags = library.extra_compile_args
             stem = folder / Path(source).with_suffix("")
             if source.endswith(".pyx"):
-                flags = [*flags, *(f"-I{headers}" for headers in self.include_dirs)]
+                stable_abi = "-DPy_LIMITED_API=0x{:02x}{:02x}0000".format(*OLDEST_PYTHON)
+                flags = [*flags, stable_abi, *(f"-I{headers}" for headers in self.include_dirs)]
                 writer.build([f"{stem}.cpp"], "cython", [source])
                 source = f"{stem}.cpp"
             writer.build([f"{stem}.o"], "compile", [source], variables={"flags": words(flags)})
@@ -164,9 +168,17 @@ class BuildWithNinja(build_ext):
 
     def copy_extensions_to_source(self) -> None:
         Path(*LIBRARIES.split(".")).mkdir(exist_ok=True)
+        # Python would prefer a bridge from an earlier build, if that is named for its version.
+        wanted = {Path(self.get_ext_filename(each.name)) for each in self.extensions}
+        for library in set(Path("mxops").rglob("*.so")) - wanted:
+            library.unlink()
         super().copy_extensions_to_source()
 
 
 if __name__ == "__main__":
     refuse_hopeless_systems()
-    setup(ext_modules=extensions(), cmdclass={"build_ext": BuildWithNinja})
+    setup(
+        ext_modules=extensions(),
+        cmdclass={"build_ext": BuildWithNinja},
+        options={"bdist_wheel": {"py_limited_api": "cp{}{}".format(*OLDEST_PYTHON)}},
+    )

@@ -10,7 +10,7 @@ from typing import Any
 
 import mxops
 from mxops._core import Operator, Shape, Spec, registry
-from mxops._runtime import backend, bridge, host_patch
+from mxops._runtime import backend, bridge, host_patch, quota
 from mxops._runtime.calling import apply
 
 import mxnet as mx
@@ -111,6 +111,7 @@ def _describe() -> dict[str, object]:
         "Instruction set": backend.current() if on_kernels else "none: the nd formulas are in use",
         "Threads": bridge.kernel_threads(),
         "Host patch": host_patch.state,
+        "CPU quota": "none" if (cores := quota.cores()) is None else f"{cores:g} cores",
     }
 
 

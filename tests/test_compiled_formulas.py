@@ -1,6 +1,5 @@
 """The cache of compiled kernels, life without a compiler, and users' operators outside Python."""
 
-import shutil
 import stat
 from concurrent.futures import ThreadPoolExecutor
 
@@ -37,10 +36,10 @@ def machine(tmp_path):
     compiler.write_text(f'#!/bin/sh\necho >> "{calls}"\nexec c++ "$@"\n')
     compiler.chmod(0o755)
 
-    def use(**variables):
+    def use(code=USE, **variables):
         calls.write_text("")
         settings = {"CXX": f"'{compiler}'", "XDG_CACHE_HOME": str(tmp_path / "cache"), **variables}
-        return run_code(USE, MXOPS_BACKEND="kernels", **settings), len(calls.read_text())
+        return run_code(code, MXOPS_BACKEND="kernels", **settings), len(calls.read_text())
 
     return use
 
@@ -56,7 +55,14 @@ def test_the_cache(machine, tmp_path):
     assert stat.S_IMODE(folder.stat().st_mode) == 0o700
     assert machine()[1] == 0
 
+    in_float64 = "try: scaled([1.0], [1.0])\nexcept ValueError as error: print(error)"
+    without = machine(USE + in_float64, CXX="no-such-c++")[0]
+    assert "mxops" not in without.stderr
+    assert without.stdout.startswith(runs[0].stdout)
+    assert "no kernels for this formula and dtype" in without.stdout
+
     entry.write_bytes(entry.read_bytes()[:5000])
+    assert "is missing" in machine(CXX="no-such-c++")[0].stderr
     assert machine()[1] == 1
     assert list(folder.iterdir()) == [entry]
 
@@ -111,37 +117,9 @@ def test_the_command_imports_users_operators(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_example_from_an_installed_wheel(tmp_path):
-    source, site = tmp_path / "source", tmp_path / "site"
-    for folder in ("mxops", "cpp"):
-        shutil.copytree(ROOT / folder, source / folder, symlinks=True)
-    for name in ("setup.py", "pyproject.toml", "README.md", "MANIFEST.in"):
-        shutil.copy(ROOT / name, source)
-    # The libraries are taken as they are. Compiling them again would take minutes.
-    built = source / "built"
-    for library in (ROOT / "mxops").rglob("*.so"):
-        (built / library.relative_to(ROOT)).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(library, built / library.relative_to(ROOT))
-    (source / "setup.cfg").write_text("[build]\nbuild_lib = built\n")
-    succeed("setup.py", "build_py", "bdist_wheel", "--skip-build", cwd=source)
-    shutil.unpack_archive(*(source / "dist").glob("*.whl"), site, "zip")
-    shutil.rmtree(source)
-
-    script = shutil.copy(ROOT / "examples" / "own_operators.py", tmp_path)
-    code = f"""
-        import runpy, mxops
-        assert mxops.__file__.startswith({str(site)!r})
-        runpy.run_path({script!r}, run_name="__main__")
-    """
-    result = run_code(
-        code,
-        "--epochs",
-        3,
-        cwd=tmp_path,
-        PYTHONPATH=str(site),
-        XDG_CACHE_HOME=str(tmp_path / "cache"),
-        PYTHONWARNINGS="error::RuntimeWarning",
-    )
+def test_the_example(tmp_path):
+    script = ROOT / "examples" / "own_operators.py"
+    result = succeed(script, "--epochs", 3, cwd=tmp_path, PYTHONWARNINGS="error::RuntimeWarning")
     own, exported = (float(line.split()[-1][:-1]) for line in result.stdout.splitlines())
     assert own > 95
     assert exported == own

@@ -45,6 +45,15 @@ def test_a_cuda_library_is_missing(tmp_path):
     assert "LD_LIBRARY_PATH" in message
 
 
+@pytest.mark.parametrize(
+    ("library", "package"), [("libgomp.so.1", "libgomp1"), ("libquadmath.so.0", "libquadmath0")]
+)
+def test_a_system_library_is_missing(library, package, tmp_path):
+    (tmp_path / "mxnet.py").write_text(f"raise OSError('{library}: cannot open shared object')")
+    message = import_error(FIRST_ON_THE_PATH, tmp_path)
+    assert package in message.partition("apt-get install")[2]
+
+
 @pytest.mark.parametrize("variable", ["MXOPS_ISA", "MXOPS_BACKEND"])
 def test_a_misspelt_setting(variable):
     assert f"{variable} is 'fast', but here it can be" in import_error(**{variable: "fast"})

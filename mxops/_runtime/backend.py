@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import functools
 import os
-import sysconfig
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from mxops._core import registry
-from mxops._runtime import bridge, compiler_flags
+from mxops._runtime import bridge, compiler_flags, quota
 
 import mxnet as mx
 
@@ -23,7 +22,7 @@ _current = ND
 
 
 def library_path(name: str) -> Path:
-    return Path(__file__).with_name("lib") / f"{name}{sysconfig.get_config_var('EXT_SUFFIX')}"
+    return Path(__file__).with_name("lib") / f"{name}.abi3.so"
 
 
 @functools.cache
@@ -89,5 +88,5 @@ def _setting(variable: str, choices: list[str]) -> str:
 def configure() -> None:
     instruction_set = _setting("MXOPS_ISA", instruction_sets())
     select(ND if _setting("MXOPS_BACKEND", [ND, "kernels"]) == ND else instruction_set)
-    limit = os.environ.get("MXNET_OMP_MAX_THREADS", "").strip()
+    limit = os.environ.get(quota.THREAD_LIMIT, "").strip()
     bridge.follow_host_threads(int(limit) if limit.isdecimal() and int(limit) else 2**16)

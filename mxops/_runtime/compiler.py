@@ -45,11 +45,16 @@ def can_build(source: str, instruction_set: str) -> bool:
 
 @functools.cache
 def library(source: str, instruction_set: str) -> bridge.KernelLibrary:
-    command = _command(instruction_set)
+    flags = [*COMMON_FLAGS, *KERNEL_FLAGS, *INSTRUCTION_SETS[instruction_set]]
+    kernels = _digest(source, flags, platform.machine(), _headers())
+    wanted, *options = shlex.split(os.environ.get("CXX", "")) or ["c++"]
+    program = shutil.which(wanted)
+    if program is None:
+        return _built_by_any_compiler(kernels, wanted)
+    command = [program, *options, *flags, "-w", "-fPIC", "-shared"]
     # A compiler that is upgraded in place has another size or time.
-    program = Path(command[0]).stat()
-    facts = source, command, program.st_size, program.st_mtime_ns, platform.machine(), _headers()
-    name = f"{hashlib.sha256(repr(facts).encode()).hexdigest()}.so"
+    status = Path(program).stat()
+    name = f"{kernels}-{_digest(command, status.st_size, status.st_mtime_ns)}.so"
     with contextlib.suppress(OSError, ImportError, RuntimeError):
         entry = _private_cache() / name
         if not _is_whole(entry):
@@ -63,19 +68,29 @@ def library(source: str, instruction_set: str) -> bridge.KernelLibrary:
         raise CompilerError(f"their kernels cannot be built and loaded: {error}") from None
 
 
-def _command(instruction_set: str) -> list[str]:
-    name, *options = shlex.split(os.environ.get("CXX", "")) or ["c++"]
-    program = shutil.which(name)
-    if program is None:
-        raise CompilerError(f"the C++ compiler {name!r} is missing; install one, or name it in CXX")
-    flags = [*COMMON_FLAGS, *KERNEL_FLAGS, *INSTRUCTION_SETS[instruction_set]]
-    return [program, *options, *flags, "-w", "-fPIC", "-shared"]
+def _built_by_any_compiler(kernels: str, missing: str) -> bridge.KernelLibrary:
+    with contextlib.suppress(OSError, RuntimeError):
+        for entry in filter(_is_whole, sorted(_private_cache().glob(f"{kernels}-*.so"))):
+            with contextlib.suppress(ImportError):
+                return bridge.KernelLibrary(entry)
+    raise CompilerError(
+        f"the cache has no kernels for this formula and dtype, and the C++ compiler {missing!r} "
+        "is missing; install one, or name it in CXX"
+    )
+
+
+def _digest(*facts: object) -> str:
+    return hashlib.sha256(repr(facts).encode()).hexdigest()
 
 
 @functools.cache
 def _headers() -> str:
-    paths = sorted(path for folder in ("kernels", "simd") for path in HEADERS.glob(f"{folder}/*"))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
+    paths = [
+        *HEADERS.glob("kernels/*.h"),
+        *HEADERS.glob("simd/*.h"),
+        HEADERS / "kernels/registry.cpp",
+    ]
+    return _digest(*(path.read_bytes() for path in sorted(paths)))
 
 
 def _private_cache() -> Path:
