@@ -9,8 +9,9 @@
 namespace mxops {
 namespace {
 
-// Shorter lines leave too many of a shuffle's lanes empty.
-constexpr int64_t kShortestLine = 8;
+// Shorter lines leave too many of a shuffle's lanes empty. Many strands share a line's overhead.
+constexpr int64_t shortest_line(int64_t strands) { return strands > kMaxUnrolledParts ? 7 : 8; }
+
 constexpr int64_t kMaxPicks = 2048;
 
 // The lanes that an unsigned integer is shuffled in. Only AVX-512 moves 16-bit lanes freely.
@@ -164,7 +165,7 @@ bool move_by_shuffles(const Call& call, const LoopNest& nest, Box box) {
   const Loop* along_target = nest.end() - 1;
   const auto with_strands = [&](const Loop* line, int64_t Loop::* stride, auto move) {
     // Factors 1 to 4 and 8, and their products over two axes that are common with channels last.
-    return line->extent >= kShortestLine && split(nest, line, stride, box) &&
+    return split(nest, line, stride, box) && line->extent >= shortest_line(box.strands.count()) &&
            with_constant<1, 2, 3, 4, 8, 9, kMaxStrands>(box.strands.count(), move);
   };
   const bool can_gather = along_source != nest.end();

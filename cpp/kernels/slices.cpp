@@ -14,10 +14,12 @@ int power_of_two_within(int64_t limit) {
   return power;
 }
 
-// A slice must stay in the cache, so one of many rows is narrower.
+// A slice must stay in the cache, so one of many rows is narrower. Few are best left whole.
 int64_t full_width(const Grouping& grouping) {
   const int64_t rows = grouping.reduced.count();
-  if (!grouping.has_runs()) return rows < 64 ? Slice::kMaxWidth : 960;
+  if (!grouping.has_runs()) {
+    return rows < 64 && grouping.breadth <= Slice::kMaxWidth ? Slice::kMaxWidth : 960;
+  }
   return power_of_two_within(
       std::min<int64_t>(Slice::kMaxWidthOfRuns, (rows == 1 ? 4096 : 1024) / grouping.run));
 }
@@ -55,8 +57,9 @@ Grouping::Grouping(Integers axes) {
 int64_t Slice::bytes_ahead(int64_t element_bytes) const {
   const int64_t stride = grouping->reduced.innermost().stride * element_bytes;
   // Far enough to reach the rows of the fold's next step, if there are several.
-  if (!has_runs())
+  if (!has_runs()) {
     return std::max(kPageBytes, group_size() > 2L * kAtOnce ? stride * copies * kAtOnce : 0);
+  }
   // From a row of a few pages, a look along the array would often land in another slice.
   const int64_t row = width * grouping->run * element_bytes;
   return stride > 0 && row < 4 * kPageBytes ? divide_up(kPageBytes, row) * stride : kPageBytes;
