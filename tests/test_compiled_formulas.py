@@ -55,7 +55,7 @@ def test_the_cache(machine, tmp_path):
     assert stat.S_IMODE(folder.stat().st_mode) == 0o700
     assert machine()[1] == 0
 
-    in_float64 = "try: scaled([1.0], [1.0])\nexcept ValueError as error: print(error)"
+    in_float64 = "try: scaled([1.0], [1.0])\nexcept RuntimeError as error: print(error)"
     without = machine(USE + in_float64, CXX="no-such-c++")[0]
     assert "mxops" not in without.stderr
     assert without.stdout.startswith(runs[0].stdout)
