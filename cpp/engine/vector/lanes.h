@@ -40,25 +40,8 @@ void write(void* to, V value) {
 inline Reals to_reals(Ints values) { return __builtin_convertvector(values, Reals); }
 
 // Both give `b` if either is NaN.
-inline Reals larger(Reals a, Reals b) {
-#ifdef __AVX512F__
-  return _mm512_maskz_max_ps(0xffff, a, b);
-#elif defined(__AVX2__)
-  return _mm256_max_ps(a, b);
-#else
-  return a > b ? a : b;
-#endif
-}
-
-inline Reals smaller(Reals a, Reals b) {
-#ifdef __AVX512F__
-  return _mm512_maskz_min_ps(0xffff, a, b);
-#elif defined(__AVX2__)
-  return _mm256_min_ps(a, b);
-#else
-  return a < b ? a : b;
-#endif
-}
+inline Reals larger(Reals a, Reals b) { return extreme<true>(a, b); }
+inline Reals smaller(Reals a, Reals b) { return extreme<false>(a, b); }
 
 // Ties go to even. For sizes below 2^22.
 inline Reals round_small(Reals x) {
