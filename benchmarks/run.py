@@ -12,6 +12,7 @@ import tempfile
 from pathlib import Path
 
 import report
+import tradeoff
 from topic import FOLDER_VARIABLES, PREPARED, Case, Topic
 
 TOPICS = [
@@ -76,6 +77,8 @@ def main() -> None:
         print(f"## {topic.TITLE}\n\n{report.write(args.out, name, topic, cases)}", flush=True)
         if args.update_docs:
             report.write(DOCS, name, topic, cases)
+    for folder in [args.out, *[DOCS] * args.update_docs]:
+        tradeoff.draw(folder)
 
 
 if __name__ == "__main__":

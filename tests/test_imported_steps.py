@@ -32,7 +32,7 @@ def trained(net):
 @pytest.mark.parametrize("from_a_checkpoint", [False, True])
 def test_steps_do_not_decay_and_gains_stay(from_a_checkpoint, tmp_path):
     net = ready(sequence(nn.Conv2D(4, 3, groups=4), nn.Activation("relu"), nn.Dense(3)), X)
-    low_bit = quietly(imported(net, tmp_path) if from_a_checkpoint else net, X)
+    low_bit = quietly(imported(net, tmp_path) if from_a_checkpoint else net, X, skip=())
     found, wanted = trained(imported(low_bit, tmp_path)), trained(low_bit)
     assert any(name.endswith("x_gain") for name in wanted)
     for name, values in wanted.items():

@@ -127,7 +127,8 @@ def test_several_inputs_and_shared_layers(stored):
     net = stored(ready(Towers(), X, X), X, X)
     copy = quantize(net, [(X, 20 * X, "labels")])
     assert {name.rpartition("_")[0] for name in steps_of(copy)} == {
-        *(f"{layer}_{side}" for layer in ("head", "up", "stem") for side in "wx"),
+        *(f"{layer}_{side}" for layer in ("head", "up") for side in "wx"),
+        "stem_w",  # It is tiny, and so keeps its input in float.
         *("shared_w", "shared_x0", "shared_x1", "words_w"),
     }
     assert 0 < distance(copy(X, 20 * X), net(X, 20 * X)) < 0.03

@@ -40,11 +40,6 @@ class Grid:
     def holds_zero(self) -> bool:
         return self.zero % 1 == 0
 
-    @property
-    def is_lopsided(self) -> bool:
-        """Whether it has a zero point of its own, being neither unsigned nor centred."""
-        return self.holds_zero and self.zero not in (0, 2 ** (self.bits - 1))
-
     def holds(self, number: float) -> bool:
         """For a grid with one step."""
         code = float(number * self.gain / self.step + self.zero)

@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from mxops._core import Array
 from mxops._graph import Graph, Grid, Node, Value
 from mxops._graph.grid import MAX_BITS
-from mxops._graph.kinds import Affine
-from mxops._passes.layers import find_layers
+from mxops._graph.kinds import Affine, Linear
 from mxops._targets.onnx.paths import is_low_bit, layer_input
 
 import numpy as np
@@ -116,10 +115,16 @@ def scale_filters(graph: Graph, node: Node, gains: Array, bias: Array | None) ->
 
 def fold_into_layers(graph: Graph) -> None:
     """A low-bit layer takes the BatchNorm and the gains after it into its scales and its bias."""
-    for layer in find_layers(
-        graph, lambda each, kind: is_low_bit(each.linear) and isinstance(kind, Affine)
-    ):
-        if layer.absorbed:
-            node = layer.output.producer
-            node.become(layer.node.op, *layer.node.inputs, **layer.node.attributes)
-            scale_filters(graph, node, layer.gain, layer.bias)
+    for layer, linear in [(node, each) for node in graph if (each := Linear.of(node))]:
+        bias = linear.bias.constant if linear.bias else np.zeros(())
+        if linear.is_transposed or not is_low_bit(linear) or bias is None:
+            continue
+        node, gains = layer, np.ones(len(np.asarray(linear.weight.constant)))
+        bias = gains * bias.ravel()
+        while (reader := node.output.sole_reader) and (affine := Affine.of(reader)):
+            if linear.has_channels_last and (affine.gain.ndim or affine.shift.ndim):
+                break
+            node, gains, bias = reader, gains * affine.gain, bias * affine.gain + affine.shift
+        if node is not layer:
+            node.become(layer.op, *layer.inputs, **layer.attributes)
+            scale_filters(graph, node, gains, bias)

@@ -15,7 +15,7 @@ from mxops._targets.onnx.paths import takes_codes
 from mxops._targets.result import Export
 from mxops.export._rounding.activations import Rounding, values_to_watch
 from mxops.export._rounding.statistics import Statistics
-from mxops.export._rounding.weights import Layer, narrow_weights
+from mxops.export._rounding.weights import SampledLayer, narrow_weights
 
 Batches = Sequence[Mapping[str, Array]]
 
@@ -28,7 +28,7 @@ def with_roundings(model: Graph, batches: Batches) -> Graph:
             "net from mxops.nn.quantize, or run mxops quantize --to onnx"
         )
     _flatten_concatenations(graph)
-    if layers := [Layer(node, len(batches)) for node in graph if takes_codes(node)]:
+    if layers := [SampledLayer(node, len(batches)) for node in graph if takes_codes(node)]:
         statistics = _observe(graph, layers, batches)
         narrow_weights(graph, layers, Rounding(graph, statistics).run())
     return graph
@@ -45,7 +45,9 @@ def _flatten_concatenations(graph: Graph) -> None:
             node.become("Concat", *branches, dim=kind.axis, num_args=len(branches))
 
 
-def _observe(graph: Graph, layers: Sequence[Layer], batches: Batches) -> dict[Value, Statistics]:
+def _observe(
+    graph: Graph, layers: Sequence[SampledLayer], batches: Batches
+) -> dict[Value, Statistics]:
     parts: dict[Value, list[Statistics]] = {value: [] for value in values_to_watch(graph)}
     watched = list(dict.fromkeys([*parts, *(value for each in layers for value in each.watched)]))
     run = Export(graph, []).runner(watched, (), fused=False)

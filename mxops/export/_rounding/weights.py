@@ -24,7 +24,7 @@ PATCHES = 6000
 """Fewer than `quantize` takes, since only the rounding rests on them."""
 
 
-class Layer:
+class SampledLayer:
     """A layer on integers, with a sample of what its filters meet in the model as it was."""
 
     def __init__(self, node: Node, batch_count: int) -> None:
@@ -48,9 +48,11 @@ class Layer:
         return values.astype(np.float32), np.concatenate(self._counts)
 
 
-def narrow_weights(graph: Graph, layers: Sequence[Layer], gains: Mapping[Node, Array]) -> None:
+def narrow_weights(
+    graph: Graph, layers: Sequence[SampledLayer], gains: Mapping[Node, Array]
+) -> None:
     """The weights also take in the `gains` of their inputs' channels. Tied ones stay tied."""
-    alike: dict[tuple[object, ...], list[tuple[Layer, IntegerWeights]]] = {}
+    alike: dict[tuple[object, ...], list[tuple[SampledLayer, IntegerWeights]]] = {}
     for layer in layers:
         node, weights = layer.node, IntegerWeights.of(layer.node.inputs[1])
         if node in gains or can_saturate(node, weights):
@@ -62,7 +64,7 @@ def narrow_weights(graph: Graph, layers: Sequence[Layer], gains: Mapping[Node, A
 
 
 def _narrow(
-    graph: Graph, tied: Sequence[tuple[Layer, IntegerWeights]], gains: Array, bits: int
+    graph: Graph, tied: Sequence[tuple[SampledLayer, IntegerWeights]], gains: Array, bits: int
 ) -> None:
     (first, weights), seen = tied[0], [layer.patches() for layer, _ in tied]
     geometry, axis = first.geometry, first.geometry.step_axis
