@@ -46,6 +46,8 @@ WIDTHS = {
     **dict.fromkeys(("DnCNN", "LapSRN", "CARN", "U-Net"), ALL_WIDTHS[:3]),
     **dict.fromkeys(("MobileNetV2", "SqueezeNet", "MobileFaceNet"), ALL_WIDTHS[:1]),
 }
+FEWER_SAMPLES = {"CARN": 4, "U-Net": 4}
+"""These would take minutes for each width, and only their speed is measured."""
 FILE, FLOAT, WITH_AMX = f"{RESNET}, file against float's", "float32", ", AMX"
 PEAKS = {"CARN at 480x270, peak memory": (270, 480), "CARN at 960x540, peak memory": (540, 960)}
 
@@ -63,14 +65,15 @@ def _folder(name: str) -> Path:
     if not (folder / "input.npy").exists():
         folder.mkdir(parents=True, exist_ok=True)
         model = real_model(name)
+        samples = model.calibration[: FEWER_SAMPLES.get(name)]
         plain = int8_peers.write_float(model.net, model.net, model.shapes, folder / "model.onnx")
-        int8_peers.write_int8(plain, [{"data": sample[None]} for sample in model.calibration])
+        int8_peers.write_int8(plain, [{"data": sample[None]} for sample in samples])
         mxops.save(model.net, folder / FLOAT)
         for width in tqdm(WIDTHS[name], name):
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", ".*ruined")  # As 1 bit is, until it is trained.
                 bits = int(width[1]), int(width[3])
-                low = mxops.nn.quantize(model.net, model.calibration, *bits, verbose=False)
+                low = mxops.nn.quantize(model.net, samples, *bits, verbose=False)
             mxops.save(
                 mxops.export.to_packed(low, low, model.shapes, verbose=False), folder / width
             )

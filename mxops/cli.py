@@ -21,6 +21,23 @@ from mxops.export._steps import TARGETS
 
 import mxnet as mx
 
+DESCRIPTIONS = {
+    "quantize": """Makes a float checkpoint small and fast, with no training.
+
+It fits a low-bit copy to some dozens of typical inputs, verifies the result,
+and prints its closeness to float, its size and its time. For example:
+
+  mxops quantize model --input data:1,3,224,224 --data photos/ --std 255 --out small
+
+In Python, mxops.load("small") opens the result.""",
+    "export": """Converts a checkpoint to stock MXNet, ONNX or a packed model.
+
+It writes the result only if that agrees with the original. For example:
+
+  mxops export model --input data:1,3,224,224 --to onnx --out model.onnx""",
+    "check": "Describes this installation, and tests every operator and the engine on it.",
+}
+
 
 def _named_shape(text: str) -> tuple[str, Shape]:
     match = re.fullmatch(r"(.+):[ (\[]*([0-9]+(?: *[,x] *[0-9]+)*)[ ,)\]]*", text)
@@ -110,7 +127,8 @@ def _add_checkpoint_arguments(command: argparse.ArgumentParser) -> None:
 
 def _add_export_arguments(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
-    add("--to", choices=TARGETS, required=True)
+    targets = "builtin runs on stock MXNet, and packed on integers wherever mxops is imported"
+    add("--to", choices=TARGETS, required=True, help=targets)
     add("--fold", action="store_true", help="for builtin: quantize weights once, and fold steps in")
     add("--word-bits", type=int, choices=(32, 64), help="refuses a BMXNet file with other words")
     add("--no-verify", action="store_true", help="don't run the result against the original")
@@ -128,7 +146,8 @@ def _add_data_arguments(command: argparse.ArgumentParser, required: bool) -> Non
 
 def _add_quantize_arguments(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
-    add("--bits", type=_widths, default="W8A8", help="of weights and inputs; default: W8A8")
+    widths = "of weights and activations; W4A6 is faster and half the size; default: W8A8"
+    add("--bits", type=_widths, default="W8A8", help=widths)
     add(
         "--to",
         choices=QUANTIZED_TARGETS,
@@ -138,12 +157,21 @@ def _add_quantize_arguments(command: argparse.ArgumentParser) -> None:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="mxops", description="Operators for MXNet 1.9.1.")
+    parser = argparse.ArgumentParser(
+        prog="mxops",
+        description="Makes MXNet 1.9.1 models small and fast. Start with: mxops quantize --help",
+    )
     parser.add_argument("--version", action="version", version=f"mxops {mxops.__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
-    quantize = commands.add_parser("quantize", help="make a float checkpoint small and fast")
-    export = commands.add_parser("export", help="make a checkpoint run without mxops, or packed")
-    commands.add_parser("check", help="describe this installation, and test every operator on it")
+    quantize, export, _ = (
+        commands.add_parser(
+            name,
+            help=description.partition("\n")[0],
+            description=description,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
+        for name, description in DESCRIPTIONS.items()
+    )
     for command in (quantize, export):
         _add_checkpoint_arguments(command)
         _add_data_arguments(command, required=command is quantize)

@@ -62,6 +62,16 @@ def test_every_instruction_set_gives_the_exact_bits(name):
         assert_right_everywhere(case, case.inputs(), own)
 
 
+def test_the_same_bytes_in_another_layer_are_other_weights():
+    wide, deep = (
+        Layer((1, 64), 4, (2, "signed"), SIGN, ()),
+        Layer((1, 32), 4, (4, "signed"), SIGN, ()),
+    )
+    x, *params = wide.inputs()
+    assert_right_everywhere(wide, [x, *params])
+    assert_right_everywhere(deep, [x[:, :32], *params])
+
+
 def test_many_threads_give_the_same_bits():
     code = """
         import mxops

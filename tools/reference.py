@@ -7,9 +7,12 @@ from itertools import starmap
 from pathlib import Path
 from typing import Any
 
-from mxops._core import registry
+from mxops._core import FLOATS, registry
 
 PAGE = Path(__file__).parent.parent / "docs" / "operators.md"
+IN_THE_CONVENTIONS = ("grad", "layout")
+FLAG = "True or False"
+"""A flag's default in the signature says as much."""
 MARK = "<!-- From here on, written by tools/reference.py. -->\n"
 
 
@@ -19,11 +22,14 @@ def entry(function: Any, prop: Any) -> str:
     plain = [p.replace(annotation=p.empty) for p in parameters if p.name != "name"]
     kinds = prop.parameter_kinds()
     description = (inspect.getdoc(function) or "").replace("``", "`")
-    facts = [f"- `{p.name}`: {kinds[p.name].accepts}" for p in plain if p.name in kinds]
-    facts.append(f"- dtypes: {', '.join(prop.dtypes)}")
-    facts.append(f"- block: `mxops.nn.{name.title().replace('_', '')}`")
+    listed = (p.name for p in plain if p.name in kinds and p.name not in IN_THE_CONVENTIONS)
+    accepted = {key: kinds[key].accepts for key in listed}
+    facts = [f"- `{key}`: {words}" for key, words in accepted.items() if words != FLAG]
+    facts += ["- It takes integers too."] * (prop.dtypes != FLOATS)
     signature = f"`mxops.{name}{inspect.Signature(plain)}`"
-    return "\n".join(["", f"### {name}", "", signature, "", description, "", *facts, ""])
+    return (
+        "\n".join(["", f"### {name}", "", signature, "", description, "", *facts]).rstrip() + "\n"
+    )
 
 
 def page() -> str:

@@ -43,7 +43,8 @@ MXOPS_KERNEL(first_format_program, Single, Integers text, Integers shapes, Integ
   const auto count = static_cast<int>(inputs.size());
   const std::array parts{bytes_in(constants), Bytes{call.input<uint8_t>(count), affine_bytes},
                          Bytes{call.input<uint8_t>(count + 1), weight_bytes}};
-  uint64_t digest = 0;
+  const uint64_t text_digest = digest_of(bytes_in(text));
+  uint64_t digest = text_digest;  // The same bytes are other weights in another layer.
   for (const Bytes& part : parts) digest = digest_of(part, digest);
   const auto join = [&] {
     std::vector<uint8_t> numbers;
@@ -56,7 +57,7 @@ MXOPS_KERNEL(first_format_program, Single, Integers text, Integers shapes, Integ
     }
     return numbers;
   };
-  const Model model{text_in(text), digest_of(bytes_in(text)), digest, join};
+  const Model model{text_in(text), text_digest, digest, join};
   run(*find_plan(model, inputs, {call.threads}), call.inputs.data(), call.output<void>(0), false,
       nullptr);
 }
