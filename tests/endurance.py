@@ -60,6 +60,16 @@ def fork():
         assert x.max().asscalar() == 1
 
 
+def fork_as_an_operator_is_deleted():
+    """On one core, the thread that ran an operator is often the last to let go of it."""
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    for _ in range(50):
+        double(mx.nd.ones(1))
+        if (child := os.fork()) == 0:
+            os._exit(0)
+        assert os.waitpid(child, 0)[1] == 0
+
+
 def squash(row):
     return mxops.tanh(row), mxops.clip(mx.nd.array(row))
 

@@ -21,6 +21,10 @@ def test_scenarios(names, chosen):
     assert "overriding" not in scenario(*names.split(), MXOPS_BACKEND=chosen).stderr
 
 
+def test_fork_lets_a_finished_python_operator_be_deleted():
+    scenario("fork_as_an_operator_is_deleted")
+
+
 @on_both_paths
 def test_exit_finishes_pending_work(chosen):
     result = scenario("exit_with_work_pending", MXOPS_BACKEND=chosen)

@@ -8,6 +8,7 @@
 #include <nnvm/op.h>
 
 #include <array>
+#include <future>
 #include <mutex>
 #include <utility>
 
@@ -26,6 +27,14 @@ struct CustomParam {  // NOLINT(misc-use-internal-linkage)
 };
 
 }  // namespace mxnet::op::custom
+
+namespace mxnet {
+
+// What MXNet does around fork(): it joins all its threads, and starts new ones.
+void pthread_atfork_prepare();
+void pthread_atfork_parent();
+
+}  // namespace mxnet
 
 // A private method, which does nothing unless the memory is in a blocked layout.
 void reorder_to_plain(void* chunk) asm("_ZN5mxnet7NDArray5Chunk15Reorder2DefaultEv");
@@ -243,4 +252,14 @@ extern "C" [[gnu::visibility("default")]] bool mxops_install_patch(const mxops::
     entry<mxnet::FExecType>("_backward_Custom", "FExecType") = execution_type;
   }
   return true;
+}
+
+// Once an operator is done, a thread may still need the GIL to delete it, and fork() would keep the
+// GIL while it joins that thread. The caller has the GIL, and lets go only if the joining is stuck,
+// since what another Python thread pushes in the meantime could be lost.
+extern "C" [[gnu::visibility("default")]] void mxops_renew_threads(void (*let_python_run)()) {
+  constexpr std::chrono::milliseconds kPatience{20};
+  const auto joining = std::async(std::launch::async, mxnet::pthread_atfork_prepare);
+  while (joining.wait_for(kPatience) != std::future_status::ready) let_python_run();
+  mxnet::pthread_atfork_parent();
 }

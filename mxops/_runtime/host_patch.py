@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+import time
 import warnings
 from pathlib import Path
 
@@ -45,6 +46,13 @@ def _try_install() -> str:
     if not install_patch(bridge.patch_hooks(), not mx.runtime.Features().is_enabled("CUDA")):
         return "not installed, because something else has changed MXNet's Custom operator"
     return ACTIVE
+
+
+def renew_threads() -> None:
+    """Replaces MXNet's threads by idle ones, which can be joined without letting go of the GIL."""
+    if state == ACTIVE:
+        keeping_the_gil = ctypes.PyDLL(str(backend.library_path("patch")))
+        keeping_the_gil.mxops_renew_threads(ctypes.CFUNCTYPE(None)(lambda: time.sleep(0.001)))
 
 
 def is_exposed() -> bool:

@@ -3,10 +3,19 @@
 import atexit
 import os
 
+from mxops._runtime import host_patch
+
 import mxnet as mx
+
+
+def _drain() -> None:
+    try:
+        mx.nd.waitall()
+    finally:
+        host_patch.renew_threads()
 
 
 def install() -> None:
     # Both run before MXNet's own handlers, and unlike those they let go of the GIL first.
-    atexit.register(mx.nd.waitall)
-    os.register_at_fork(before=mx.nd.waitall)
+    atexit.register(_drain)
+    os.register_at_fork(before=_drain)
