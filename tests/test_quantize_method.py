@@ -3,7 +3,7 @@
 import json
 
 import mxops
-from mxops._calibration import filters
+from mxops._calibration import covariance
 from mxops._calibration.filters import WIDEST, Aim, fit_filters
 from mxops._calibration.gains import Channels
 from mxops._calibration.geometry import Geometry
@@ -148,6 +148,33 @@ def test_few_samples_are_not_overfitted():
     assert decibels(quietly(layer, x, 4, 4, ())(other), layer(other)) > 14
 
 
+def smooth(count, channels, seed):
+    """Neighbouring pixels are alike, as in a trained net."""
+    x = normal(count, channels, 10, 10, seed=seed)
+    return mx.nd.Pooling(x, kernel=(5, 5), pool_type="avg")
+
+
+def test_taps_make_up_for_each_other_though_patches_are_few(monkeypatch):
+    x, other = smooth(8, 64, 0), smooth(32, 64, 1)
+    layer = ready(nn.Conv2D(32, 3), x)
+    found = decibels(quietly(layer, x, 4, 32, ())(other), layer(other))
+    monkeypatch.setattr(covariance, "LEAST_INDEPENDENCE", 1)
+    assert found > decibels(quietly(layer, x, 4, 32, ())(other), layer(other)) + 1.5
+
+
+def test_channels_that_are_seldom_busy_get_no_gains_by_chance():
+    x, other = ((normal(count, 128, 8, 8, seed=count) - 2.7).relu() for count in (32, 64))
+    layer = ready(nn.Conv2D(32, 1), x)
+    assert decibels(quietly(layer, x, 32, 6, ())(other), layer(other)) > 24
+
+
+def test_an_image_is_left_at_its_least_error():
+    x = normal(16, 4, 24, 24)
+    net = ready(sequence(nn.Conv2D(8, 3), nn.Conv2D(4, 1), nn.Conv2D(2, 1)), x)
+    found, wanted = (each(x).asnumpy().ravel() for each in (quietly(net, x, 2, 1), net))
+    assert np.polyfit(found, wanted, 1)[0] == pytest.approx(1, abs=0.03)
+
+
 def test_chance_differences_between_channels_get_no_gains():
     x, other = normal(8, 256), normal(200, 256, seed=1)
     layer = ready(nn.Dense(32), x)
@@ -163,13 +190,13 @@ def test_a_step_serves_the_inputs_that_vary():
     assert decibels(quietly(layer, x, 3, 32, ())(x), layer(x)) > 12.5
 
 
-@pytest.mark.parametrize("only", filters.WIDENINGS)
+@pytest.mark.parametrize("only", covariance.WIDENINGS)
 def test_each_filter_gets_the_best_of_several_steps(only, monkeypatch):
     x = mx.nd.array(correlated(2000, 48))
     layer = ready(nn.Dense(128), x)
     layer.weight.set_data(normal(128, 48, seed=1))
     best = decibels(quietly(layer, x, 4, 32, ())(x), layer(x))
-    monkeypatch.setattr(filters, "WIDENINGS", [only])
+    monkeypatch.setattr(covariance, "WIDENINGS", [only])
     assert best > decibels(quietly(layer, x, 4, 32, ())(x), layer(x)) + 0.3
 
 
@@ -195,7 +222,7 @@ def test_rounding_beats_gptq_alone_which_beats_the_nearest_levels():
     x = correlated(4000, 48) * np.geomspace(3, 0.3, 48, dtype=np.float32)
     weights = np.random.default_rng(1).normal(size=(256, 48)).astype(np.float32)
     aim = Aim((x @ weights.T)[None], np.ones(len(x), np.float32))
-    fitted = fit_filters(weights[None], x[None].copy(), aim, 3, shifts=False, shared_steps=False)
+    fitted = fit_filters(weights[None, :, None], x[None].copy(), aim, 3, False, False)
     steps, order, covariance = fitted.steps[:, None], np.argsort(-x.var(axis=0)), x.T @ x
     damped = covariance + 0.005 * np.diag(covariance.diagonal())
     alone = gptq((weights / steps)[:, order], damped[order][:, order], -4, 3)[:, order.argsort()]

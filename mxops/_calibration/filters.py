@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from mxops._calibration.covariance import Covariance
 from mxops._calibration.geometry import Geometry
-from mxops._calibration.rounding import SEARCHED_BITS, Rounder
+from mxops._calibration.rounding import Rounder
 from mxops._core import Array
 
 import numpy as np
-import scipy.linalg
 
 FEWEST_PATCHES, MOST_PATCHES = 12_000, 32_000
 USUAL_PATCH_VALUES, MOST_PATCH_VALUES = 2**24, 2**26
@@ -18,8 +18,6 @@ WIDEST = 8192
 """The covariance of more inputs would take too much memory and time."""
 FEWEST_FOR_MOMENTS = 16
 """With fewer patches, a mean or a spread is mostly chance."""
-WIDENINGS = (0.9, 1.03, 1.18)
-"""Error feedback pushes weights outwards, so it takes a trial to know a filter's best step."""
 SPREAD_GAINS = (0.7, 1.4)
 
 
@@ -33,6 +31,7 @@ class Aim:
     """How many pixels each patch stands for."""
     owed: Array | None = None
     """What a sum after the layer lacks in its other term."""
+    keeps_spread: bool = True
 
     def mean(self, values: Array) -> Array:
         return np.asarray((self.counts / self.counts.sum())[None] @ values)
@@ -74,10 +73,12 @@ def patches_wanted(geometry: Geometry, most_values: int = MOST_PATCH_VALUES) -> 
 def fit_filters(
     weights: Array, patches: Array, aim: Aim, bits: int | None, shifts: bool, shared_steps: bool
 ) -> FittedFilters:
-    """`patches`, by group, patch and input, is overwritten. With no `bits`, nothing is rounded.
+    """`weights` is by group, filter, tap and channel. With no `bits`, nothing is rounded.
 
-    `shifts` says whether the bias may change. If not, the weights see to the means as well.
+    `patches`, by group, patch and input, is overwritten. `shifts` says whether the bias may change.
+    If not, the weights see to the means as well.
     """
+    taps, weights = weights.shape[2], weights.reshape(*weights.shape[:2], -1)
     has_moments = patches.shape[1] >= FEWEST_FOR_MOMENTS
     unit = max(patches.max(), -patches.min()) or np.float32(1)  # Or squares might underflow.
     patches /= unit
@@ -95,7 +96,7 @@ def fit_filters(
         return Filters(weights / unit, (wanted_means - means @ weights.swapaxes(1, 2))[:, 0])
 
     variances = np.einsum("gpi,gpi->gi", patches, patches)
-    covariance = _Covariance(patches, variances) if weights.shape[2] <= WIDEST else None
+    covariance = Covariance(patches, variances, taps) if weights.shape[2] <= WIDEST else None
     if covariance:
         weights = weights + covariance.refit(patches, wanted - patches @ weights.swapaxes(1, 2))
     if bits is None:
@@ -109,7 +110,7 @@ def fit_filters(
     else:
         levels = rounder.nearest(weights / steps)
     exact = weights / steps
-    if has_moments and not shared_steps:
+    if has_moments and aim.keeps_spread and not shared_steps:
         steps = steps * _spread_gains(patches @ (levels * steps).swapaxes(1, 2), spread_of)
     trainable = rounder.trainable(levels, exact) * steps / unit
     return FittedFilters(
@@ -129,55 +130,3 @@ def _spread_gains(found: Array, wanted: Array) -> Array:
     has, needs = (np.square(each, dtype=np.float64).sum(axis=1) for each in (found, wanted))
     ratios = np.divide(needs, has, np.ones_like(has), where=has > 0)
     return np.asarray(np.sqrt(ratios).clip(*SPREAD_GAINS)[..., None], np.float32)
-
-
-class _Covariance:
-    """Of the inputs, sorted by variance, and damped the more the fewer patches there are."""
-
-    def __init__(self, patches: Array, variances: Array) -> None:
-        _, count, inputs = patches.shape
-        self.order = variances.argsort(axis=1, kind="stable")[:, None]
-        typical = variances.mean(axis=1, keepdims=True)
-        floor = np.where(typical > 1e-20, 0.1 * typical, 1)
-        damping = (0.2 * (inputs / count) ** 1.5 + 0.001) * (0.9 * variances + floor)
-        self.matrix = patches.swapaxes(1, 2) @ patches
-        self.matrix[:, np.arange(inputs), np.arange(inputs)] += damping
-        self.factor = np.empty_like(self.matrix)
-        for matrix, factor, (order,) in zip(self.matrix, self.factor, self.order):
-            matrix[order].take(order, axis=1, out=matrix, mode="clip")
-            # The transpose is the same matrix, in the layout that LAPACK wants.
-            factor[:] = scipy.linalg.cholesky(matrix.T, check_finite=False).T
-
-    def refit(self, patches: Array, errors: Array) -> Array:
-        """The change of the weights that takes the most away from the output's `errors`."""
-        slopes = self._sorted(errors.swapaxes(1, 2) @ patches)
-        changes = [
-            scipy.linalg.cho_solve((factor.T, False), slope.T, check_finite=False).T
-            for factor, slope in zip(self.factor, slopes)
-        ]
-        return self._unsorted(np.stack(changes))
-
-    def round(self, weights: Array, steps: Array, rounder: Rounder) -> tuple[Array, Array]:
-        """The best of some steps near those given, and the levels. Groups may share the steps."""
-        weights = self._sorted(weights)
-        if not 1 < rounder.bits <= SEARCHED_BITS:
-            levels = rounder.with_feedback(weights / steps, self.factor)
-        else:
-            least, levels = np.full_like(steps, np.inf), np.zeros_like(weights)
-            for tried in [steps * widening for widening in WIDENINGS]:
-                found = rounder.with_feedback(weights / tried, self.factor)
-                errors = np.square((found * tried - weights) @ self.factor, dtype=np.float64)
-                errors = errors.sum(axis=2).reshape(-1, *steps.shape).sum(axis=0)
-                is_better = errors < least
-                least = np.minimum(least, errors)
-                steps, levels = (
-                    np.where(is_better, tried, steps),
-                    np.where(is_better, found, levels),
-                )
-        return steps, self._unsorted(rounder.swept(levels, weights / steps, self.matrix))
-
-    def _sorted(self, values: Array) -> Array:
-        return np.take_along_axis(values, self.order, axis=2)
-
-    def _unsorted(self, values: Array) -> Array:
-        return np.take_along_axis(values, self.order.argsort(axis=2), axis=2)

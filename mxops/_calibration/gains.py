@@ -33,10 +33,10 @@ class Channels:
 
     def __init__(self, pixels: Sequence[Array], filters: Array) -> None:
         """`filters` is by group, filter, tap and channel."""
-        self.pixels, count = pixels, sum(map(len, pixels))
-        self.doubt = DOUBTFUL_PIXELS / (DOUBTFUL_PIXELS + count)
+        self.pixels = pixels
         self.peaks = np.max([np.abs(part).max(axis=0) for part in pixels], axis=0)
         powers = _mean_squares(pixels, self.peaks)
+        self.doubts = DOUBTFUL_PIXELS / (DOUBTFUL_PIXELS + _telling_pixels(pixels, self.peaks))
         # Error feedback hides the weights' noise in what neighbours have in common.
         changes = (part - np.roll(part, 1, axis=0) for part in pixels)
         self.details = _mean_squares(changes, self.peaks) / 2 + LEAST_DETAIL * powers
@@ -61,7 +61,9 @@ class Channels:
         plain = self.levels(bits, None)
         before = self._weight_noise(weight_bits, np.ones_like(self.peaks))
         noise = plain.error + before
-        least = max(max(LEAST_SHARE_SAVED, self.doubt) * noise, LEAST_COSTLY_SAVING * is_costly)
+        least = max(
+            max(LEAST_SHARE_SAVED, np.median(self.doubts)) * noise, LEAST_COSTLY_SAVING * is_costly
+        )
         if noise > least and (gains := self._best_gains(weight_bits, bits)) is not None:
             levels, after = self.levels(bits, gains), self._weight_noise(weight_bits, gains)
             after = UNEVEN_WEIGHTS * float(np.clip(before, after, WEIGHT_NOISE_DOUBT * after))
@@ -78,7 +80,7 @@ class Channels:
         if np.count_nonzero(influence := self.peaks * sizes) < 2:
             return None
         scales = sizes / influence.max()  # So a unit of any channel does the same to the output.
-        magnitudes = Magnitudes(self.pixels, scales.astype(np.float32), top, self.doubt)
+        magnitudes = Magnitudes(self.pixels, scales.astype(np.float32), top, self.doubts[:, None])
         errors, candidates = magnitudes.errors, magnitudes.steps**2
         details = self.details * scales**2
         rate = WEIGHT_NOISE / 4.0**weight_bits * self._groups / len(sizes)
@@ -112,6 +114,16 @@ def _mean_squares(parts: Iterable[Array], peaks: Array) -> Array:
         total += np.square(part / units).sum(axis=0, dtype=np.float64)  # Or they might underflow.
         count += len(part)
     return np.asarray(total / count * np.square(units, dtype=np.float64))
+
+
+def _telling_pixels(parts: Sequence[Array], peaks: Array) -> Array:
+    """How many normal values would tell a channel's size as well. Of a sparse one, few count."""
+    units, squares, fourths = np.where(peaks > 0, peaks, 1), 0, 0
+    for part in parts:
+        powers = np.square(part / units)
+        squares += powers.sum(axis=0, dtype=np.float64)
+        fourths += np.einsum("pc,pc->c", powers, powers)
+    return np.asarray(3 * np.square(squares) * _ratio(1, fourths))
 
 
 def _ratio(above: float, below: Array, otherwise: float = 0.0) -> Array:

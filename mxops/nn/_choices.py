@@ -18,6 +18,8 @@ from mxops.ops.quantize import FULL_PRECISION, QuantizeWeightProp
 from mxnet import gluon
 
 Widths = tuple[int, int]
+Ends = tuple[set[Site], set[Site]]
+"""The first layers, and the last."""
 ENDS = {"first": reports.FIRST_LAYER, "last": reports.LAST_LAYER}
 BITS_AT_THE_ENDS = 8
 TINY_WINDOW = 16
@@ -50,9 +52,9 @@ class Request:
         }
 
     def choose(
-        self, ran: set[Site], ends: tuple[set[Site], set[Site]]
-    ) -> tuple[dict[Site, Widths], dict[Site, str], set[Site]]:
-        """The widths, why other layers have none, and the inputs that may as well get more."""
+        self, ran: set[Site], ends: Ends
+    ) -> tuple[dict[Site, Widths], dict[Site, str], Ends]:
+        """The widths, why other layers have none, and the ends for which no width was asked."""
         named = self._named | dict(zip(ENDS, ends))
         widths = dict.fromkeys(self._sites, self._default)
         for site in set.union(*ends) if self._widens_ends else ():
@@ -74,12 +76,13 @@ class Request:
                 left.setdefault(site, "32 bits were asked for")
         chosen = {site: pair for site, pair in widths.items() if site not in left}
         is_least = self._widens_ends and self._default[1] <= BITS_AT_THE_ENDS
-        open_ended = ends[0].difference(*map(named.__getitem__, self._own)) if is_least else set()
-        return chosen, {site: left[site] for site in self._sites if site in left}, open_ended
+        asked = set().union(*map(named.__getitem__, self._own)) if is_least else set(self._sites)
+        reasons = {site: left[site] for site in self._sites if site in left}
+        return chosen, reasons, (ends[0] - asked, ends[1] - asked)
 
 
 def plan_fits(
-    net: gluon.Block, widths: Mapping[Site, Widths], open_ended: set[Site], seen: Survey
+    net: gluon.Block, widths: Mapping[Site, Widths], open_ends: Ends, seen: Survey
 ) -> dict[Site, Fit]:
     """Layers with the same weights get one fit, at the most bits that any of them asks for."""
     reads, fits = count_reads(net), {}
@@ -96,6 +99,7 @@ def plan_fits(
             and not any(map(_has_target_shape, sites))
         )
         is_shared = len(calls) > 1 or calls[0] in seen.repeated
+        is_first, is_last = (is_free and not is_shared and sites[0] in end for end in open_ends)
         fit = Fit(
             weight,
             weight_bits=max(widths[site][0] for site in sites),
@@ -105,10 +109,8 @@ def plan_fits(
             step_axis=min(site.step_axis for site in sites),
             may_shift=not is_shared and (not sites[0].has_bias or reads[sites[0].bias] == 1),
             is_shared=is_shared,
-            may_keep_input=is_free
-            and not is_shared
-            and sites[0] in open_ended
-            and _is_tiny(geometries[0]),
+            may_keep_input=is_first and _is_tiny(geometries[0]),
+            gives_image=is_last and bool(geometries[0].stride),
         )
         fits.update(dict.fromkeys(sites, fit))
     return fits

@@ -37,6 +37,8 @@ class Fit:
     is_shared: bool
     may_keep_input: bool
     """Whether the input stays in float, unless it lies on levels already."""
+    gives_image: bool
+    """As the net's output. That has no layer to fade in, and least squares is nearest to it."""
     gains: Array | None = None
     levels: dict[Call, InputLevels] = field(default_factory=dict)
     is_fitted: bool = False
@@ -76,9 +78,8 @@ class Fit:
         if self.gains is not None:
             filters = filters / self.gains.reshape(geometry.groups, 1, 1, -1)
         bits = None if self.weight_bits == FULL_PRECISION else self.weight_bits
-        matrices = filters.reshape(*filters.shape[:2], -1)
         fitted = fit_filters(
-            matrices, patches, aim, bits, self.may_shift, geometry.groups_share_steps
+            filters, patches, aim, bits, self.may_shift, geometry.groups_share_steps
         )
 
         def operands(each: Filters) -> tuple[Any, Any]:

@@ -218,6 +218,6 @@ class _Targets:
 
     def fit_weights(self) -> None:
         if self._parts:
-            patches, *aim = _joined(self._parts)
+            patches, outputs, counts, owed = _joined(self._parts)
             self._parts.clear()
-            self._fit.to_patches(patches, Aim(*aim))
+            self._fit.to_patches(patches, Aim(outputs, counts, owed, not self._fit.gives_image))

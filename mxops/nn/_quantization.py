@@ -65,8 +65,8 @@ def quantize(
         wanted = [[y.asnumpy() for y in complete(runner.start(b.inputs))] for b in checking]
 
         ran = {call.site for call in seen.shapes}
-        widths, left, open_ended = request.choose(ran, runner.ends(samples.example))
-        fits = plan_fits(net, widths, open_ended, seen)
+        widths, left, open_ends = request.choose(ran, runner.ends(samples.example))
+        fits = plan_fits(net, widths, open_ends, seen)
         Fitter(runner, fits, seen).fit(samples.batched(fitting), verbose)
         if verbose:
             count = max(2, RANKING_VALUES // max(1, largest * len(fits)))

@@ -75,14 +75,15 @@ def _narrow(
     )
     by_input = np.broadcast_to(gains, geometry.channels).reshape(geometry.groups, 1, -1)
     by_input = np.tile(by_input, filters.shape[2]).astype(np.float32)
-    filters = filters.reshape(*filters.shape[:2], -1).astype(np.float32)
+    by_tap, filters = filters.shape, filters.reshape(*filters.shape[:2], -1).astype(np.float32)
     patches = np.concatenate([part for part, _ in seen], axis=1)
     aim = Aim(patches @ filters.swapaxes(1, 2), np.concatenate([counts for _, counts in seen]))
     may_shift = not geometry.transposed and all(
         bias_of(layer.node) is not None for layer, _ in tied
     )
+    scaled = (filters * by_input).reshape(by_tap)
     fitted = fit_filters(
-        filters * by_input, patches / by_input, aim, bits, may_shift, geometry.groups_share_steps
+        scaled, patches / by_input, aim, bits, may_shift, geometry.groups_share_steps
     )
     assert fitted.steps is not None
     steps = np.expand_dims(fitted.steps, tuple(range(1, weights.codes.ndim - axis)))
