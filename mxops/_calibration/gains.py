@@ -61,9 +61,8 @@ class Channels:
         plain = self.levels(bits, None)
         before = self._weight_noise(weight_bits, np.ones_like(self.peaks))
         noise = plain.error + before
-        least = max(
-            max(LEAST_SHARE_SAVED, np.median(self.doubts)) * noise, LEAST_COSTLY_SAVING * is_costly
-        )
+        share = max(LEAST_SHARE_SAVED, float(np.median(self.doubts)))
+        least = max(share * noise, LEAST_COSTLY_SAVING * is_costly)
         if noise > least and (gains := self._best_gains(weight_bits, bits)) is not None:
             levels, after = self.levels(bits, gains), self._weight_noise(weight_bits, gains)
             after = UNEVEN_WEIGHTS * float(np.clip(before, after, WEIGHT_NOISE_DOUBT * after))
@@ -80,7 +79,7 @@ class Channels:
         if np.count_nonzero(influence := self.peaks * sizes) < 2:
             return None
         scales = sizes / influence.max()  # So a unit of any channel does the same to the output.
-        magnitudes = Magnitudes(self.pixels, scales.astype(np.float32), top, self.doubts[:, None])
+        magnitudes = Magnitudes(self.pixels, scales.astype(np.float32), top, self.doubts)
         errors, candidates = magnitudes.errors, magnitudes.steps**2
         details = self.details * scales**2
         rate = WEIGHT_NOISE / 4.0**weight_bits * self._groups / len(sizes)
@@ -118,7 +117,8 @@ def _mean_squares(parts: Iterable[Array], peaks: Array) -> Array:
 
 def _telling_pixels(parts: Sequence[Array], peaks: Array) -> Array:
     """How many normal values would tell a channel's size as well. Of a sparse one, few count."""
-    units, squares, fourths = np.where(peaks > 0, peaks, 1), 0, 0
+    units = np.where(peaks > 0, peaks, 1)
+    squares, fourths = np.zeros((2, len(peaks)))
     for part in parts:
         powers = np.square(part / units)
         squares += powers.sum(axis=0, dtype=np.float64)

@@ -22,8 +22,8 @@ LEAST_SAVING = 0.1
 class Magnitudes:
     """Of `pixels` times `scales`, which are at most 1, for codes from 0 to `top`."""
 
-    def __init__(self, pixels: Sequence[Array], scales: Array, top: int, doubt: float) -> None:
-        """On other data, a channel is taken to be like any other, a share `doubt` of the time."""
+    def __init__(self, pixels: Sequence[Array], scales: Array, top: int, doubts: Array) -> None:
+        """A channel's doubt is the chance that on other data it will be like any other."""
         self._top = top
         self.steps = 4 * 2 ** (-np.arange(BINS) / BINS_PER_OCTAVE) / top
         """The candidates."""
@@ -40,7 +40,8 @@ class Magnitudes:
         self.is_mirrored: Array = least[best, 1] < (1 - LEAST_SAVING) * least[best, 0]
         """With their long tails on the same side, channels make the most of one zero point."""
         shares = np.where(self.is_mirrored[:, None], both_ways[1], both_ways[0])
-        self.errors: Array = ((1 - doubt) * shares + doubt * shares.mean(axis=0)) @ costs[best]
+        shares += doubts[:, None] * (shares.mean(axis=0) - shares)
+        self.errors: Array = shares @ costs[best]
         """By channel and step, at the zero point that suits them all best."""
 
     def _costs(self, levels: float) -> Array:
