@@ -13,7 +13,7 @@
 
 namespace {
 
-constexpr int kPreferences = 5;
+constexpr int kPreferences = 6;
 constexpr int64_t kMostWork = 1 << 22;
 
 template <class T>

@@ -43,8 +43,8 @@ def images(count=2):
 def by_every_method(program, x, wanted):
     """Returns the methods that ran."""
     used = set()
-    for instruction_set in backends.instruction_sets():
-        for place, preference in enumerate(engine.PREFERENCES):
+    for first, instruction_set in enumerate(backends.instruction_sets()):
+        for place, preference in enumerate(engine.PREFERENCES, first):
             with backends.using(instruction_set):
                 options = {"preference": preference, "threads": 1 + place % 3}
                 found, steps = engine.run(*program, [x], [x.shape], **options)
@@ -64,12 +64,13 @@ def test_random_graphs_give_the_simulated_bits(seed):
 
 
 @pytest.mark.parametrize(
-    ("bits", "method"), [((4, 6), "Winograd"), ((1, 1), "bits"), ((8, 8), "tiles")]
+    ("bits", "method"),
+    [((4, 6), "Winograd2"), ((8, 8), "Winograd4"), ((1, 1), "bits"), ((8, 8), "tiles")],
 )
 def test_each_method_runs_where_it_can(bits, method):
     net, x = layers(bits=bits), images()
     used = by_every_method(program_of(*pack(*net)), x, *run(*net, x))
-    needs = {"Winograd": "baseline", "bits": "avx2", "tiles": "amx"}[method]
+    needs = {"bits": "avx2", "tiles": "amx"}.get(method, "baseline")
     assert (method in used) == (needs in backends.instruction_sets())
 
 
@@ -80,6 +81,32 @@ def test_the_largest_levels_neither_saturate_nor_overflow(bits, sign):
     params["weight0"][:] = sign * 1e3
     x = np.concatenate([np.full((1, *SHAPE[1:]), 1e3, "float32"), 1e3 * images(1)])
     by_every_method(program_of(*pack(graph, params)), x, *run(graph, params, x))
+
+
+@pytest.mark.parametrize(
+    ("channels", "zeros", "fits"), [(114, 0, True), (115, 0, False), (115, 1, True)]
+)
+def test_large_tiles_run_only_where_no_sum_can_overflow(channels, zeros, fits):
+    shape, step = (1, channels, 8, 8), S.var("step", shape=(1,))
+    levels = np.full((2, channels, 3, 3), -128)
+    levels[:, :zeros] = 0
+    weight = mxops.fake_quantize(S.var("weight", shape=levels.shape), step, 8, True)
+    data = mxops.fake_quantize(S.var("data"), step, 8, False)
+    graph = S.Convolution(data, weight, kernel=(3, 3), num_filter=2, no_bias=True)
+    params = {"weight": mx.nd.array(levels), "step": mx.nd.ones(1)}
+    packed = mxops.export.to_packed(graph, params, {"data": shape}, verify=False, verbose=False)
+    wanted = np.full((1, 2, 6, 6), 255 * levels[0].sum())
+    used = by_every_method(program_of(*packed), np.full(shape, 255, "float32"), wanted)
+    assert ("Winograd4" in used) == fits
+
+
+def test_rows_that_are_pooled_as_they_are_made_reach_other_readers_too():
+    graph, params = layers(count=2, adds=True)
+    pooled = S.Pooling(-graph, kernel=(2, 2), stride=(2, 2), pool_type="max")
+    graph = S.UpSampling(pooled, scale=2, sample_type="nearest") + graph
+    x = np.round(np.random.default_rng(0).normal(size=(1, 64, 44, 20)) * 16).astype("float32") / 16
+    packed = mxops.export.to_packed(graph, params, {"data": x.shape}, verify=False, verbose=False)
+    by_every_method(program_of(*packed), x, *run(graph, params, x))
 
 
 def test_a_running_sum_takes_each_term_once():

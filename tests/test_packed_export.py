@@ -498,7 +498,7 @@ def test_the_command_packs_a_resnet_that_loads_in_a_new_process(version, method,
     assert command(tmp_path, (1, 3, 32, 32)) == 0
 
     printed = capsys.readouterr().out
-    assert len(re.findall(r" ms +(direct|Winograd|tiles) +\w+conv\d+ \(W2A2\)", printed)) == 7
+    assert len(re.findall(r" ms +(direct|Winograd[24]|tiles) +\w+conv\d+ \(W2A2\)", printed)) == 7
     assert len(re.findall(r"float +\w+(conv|dense)0 \(float\)", printed)) == 2
     assert re.search(
         r"Size: [\d,]+ bytes.* before, [\d,]+ after\nTime: .* before, .* after", printed

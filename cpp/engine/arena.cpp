@@ -227,7 +227,8 @@ Arena lay_out(const Program& program, const Extents& extents, const std::vector<
     set_strides(program.tensors[i], layouts[i]);
     set_levels(program.tensors[i], numbers, layouts[i]);
     const Place& place = layouts[i].place;
-    overhang = std::max(overhang, place.row + size_of(kTilePixels, longest_stride, place.pixel));
+    overhang =
+        std::max(overhang, 3 * place.row + size_of(kTilePixels, longest_stride, place.pixel));
   }
   const std::vector<size_t> homes = share_sums(program, layouts);
   const int64_t bytes = assign_offsets(layouts, homes, images) + overhang + kOverRead;

@@ -101,9 +101,8 @@ std::shared_ptr<const Plan> find_plan(const Model& model, const std::vector<Shap
 
   const auto packings = [&](size_t step, const Method& method,
                             const std::function<Packing()>& pack) {
-    auto& packing =
-        entry.packings[{text, static_cast<int64_t>(step), static_cast<int64_t>(method.product),
-                        static_cast<int64_t>(method.is_winograd)}];
+    auto& packing = entry.packings[{text, static_cast<int64_t>(step),
+                                    static_cast<int64_t>(method.product), method.winograd}];
     if (!packing) {
       packing = std::make_shared<const Packing>(pack());
       entry.weight_bytes += packing->weights.size();

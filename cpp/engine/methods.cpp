@@ -16,11 +16,11 @@ constexpr int kWinogradTop = 63;
 // Weights come from the outer cache once for each group of images.
 constexpr double kCyclesPerWeightByte = 0.2;
 constexpr double kCyclesPerResult = 3;
-constexpr double kWinogradCyclesPerResult = 12;
+constexpr double kWinograd2CyclesPerResult = 12;
+constexpr double kWinograd4CyclesPerResult = 20;
 
 // For a word of one pixel's window and one vector of filters.
-double cycles_of(Product product) {
-  const Abilities able = abilities();
+double cycles_on_most(Product product, const Abilities& able) {
   switch (product) {
     case Product::kWidened:
       return 2.25;
@@ -31,9 +31,17 @@ double cycles_of(Product product) {
     case Product::kQuads:
     case Product::kLanes:
       return able.has_dot ? 0.5 : 1.5;
+    case Product::kPairs:  // Its weights are many, and come from further away.
+      return able.has_dot ? 0.65 : 1.2;
     default:
       return 0.5;
   }
+}
+
+double cycles_of(Product product) {
+  const Abilities able = abilities();
+  const bool waits = able.is_halved && product != Product::kBits;
+  return cycles_on_most(product, able) + (waits ? 0.5 : 0);
 }
 
 class Candidates {
@@ -50,17 +58,17 @@ class Candidates {
     if (data_.kind == Kind::kFloats) {
       return costed({filters_.is_depthwise() ? Product::kFloatLanes : Product::kFloat}, 1);
     }
-    if (filters_.is_depthwise()) return costed({Product::kLanes, false, kLargestByte}, 1);
+    if (filters_.is_depthwise()) return costed({Product::kLanes, 0, kLargestByte}, 1);
     const int limit = limit_for(data_.top);
     if (abilities().has_pairs && (limit == kLargestByte || step_.weights.largest() <= limit)) {
-      return costed({Product::kQuads, false, limit}, 4);
+      return costed({Product::kQuads, 0, limit}, 4);
     }
-    return costed({Product::kWidened, false, kLargestByte}, 4);
+    return costed({Product::kWidened, 0, kLargestByte}, 4);
   }
 
   [[nodiscard]] std::optional<Method> tiles() const {
     if (data_.kind == Kind::kFloats || filters_.is_depthwise() || !has_tiles()) return {};
-    return costed({Product::kTiles, false, kLargestByte}, kLineBytes);
+    return costed({Product::kTiles, 0, kLargestByte}, kLineBytes);
   }
 
   [[nodiscard]] std::optional<Method> bits() const {
@@ -72,30 +80,47 @@ class Candidates {
     return costed({Product::kBits}, kWordBits);
   }
 
-  [[nodiscard]] std::optional<Method> winograd() const {
-    const auto is_plain = [](const Window& window) {
-      return window.kernel == 3 && window.stride == 1 && window.dilation == 1;
-    };
-    if (step_.source != Source::kConvolve || step_.groups > 1 || data_.kind == Kind::kFloats ||
-        data_.top > kWinogradTop || !is_plain(step_.windows[0]) || !is_plain(step_.windows[1])) {
-      return {};
-    }
+  [[nodiscard]] std::optional<Method> winograd2() const {
+    if (!suits_winograd() || data_.top > kWinogradTop) return {};
     // Only the middle positions add up more than six weights, and seldom to so much.
     const int64_t largest = step_.weights.largest();
     const int limit = abilities().has_pairs ? limit_for(4 * data_.top) : kLargestByte;
     if (6 * largest > limit || 4 * filters_.length() * largest * data_.top > INT32_MAX) return {};
-    Method method{abilities().has_pairs ? Product::kQuads : Product::kWidened, true, limit};
-    const auto tiles = static_cast<double>(divide_up(output_[0], 2) * divide_up(output_[1], 2));
-    const auto words = static_cast<double>(kPositions * divide_up(data_.channels, 4));
-    method.cycles =
-        vectors() * (tiles * (words * cycles_of(method.product) + 4 * kWinogradCyclesPerResult) +
-                     weight_cycles(words, 4));
-    return method;
+    return costed_by_tile({abilities().has_pairs ? Product::kQuads : Product::kWidened, 2, limit},
+                          4);
+  }
+
+  // Only if its sums fit, which takes a while to tell.
+  [[nodiscard]] std::optional<Method> winograd4() const {
+    if (!suits_winograd() || 7 * 7 * step_.weights.largest() > kLargestShort) return {};
+    return costed_by_tile({Product::kPairs, 4}, 2);
+  }
+
+  // Whatever the input is.
+  [[nodiscard]] bool has_sums_below(int64_t limit, const Numbers& numbers) const {
+    if (size_of(filters_.length(), step_.weights.largest(), data_.top) < limit) return true;
+    const Bytes codes = numbers.codes(step_.weights, size_of(step_.channels, filters_.length()));
+    std::vector<float> levels(filters_.length());
+    for (int64_t filter = 0; filter < step_.channels; ++filter) {
+      filters_.read(codes.data, filter, levels.data());
+      int64_t total = 0;
+      for (const float level : levels) total += std::abs(static_cast<int>(level));
+      if (total * data_.top >= limit) return false;
+    }
+    return true;
   }
 
  private:
   static int limit_for(int top) {
     return abilities().has_dot ? kLargestByte : std::min(kLargestByte, kLargestShort / (2 * top));
+  }
+
+  [[nodiscard]] bool suits_winograd() const {
+    const auto is_plain = [](const Window& window) {
+      return window.kernel == 3 && window.stride == 1 && window.dilation == 1;
+    };
+    return step_.source == Source::kConvolve && step_.groups == 1 && data_.kind != Kind::kFloats &&
+           is_plain(step_.windows[0]) && is_plain(step_.windows[1]);
   }
 
   [[nodiscard]] double vectors() const {
@@ -136,6 +161,19 @@ class Candidates {
     return method;
   }
 
+  [[nodiscard]] Method costed_by_tile(Method method, int per_word) const {
+    const int side = method.winograd;
+    const auto tiles =
+        static_cast<double>(divide_up(output_[0], side) * divide_up(output_[1], side));
+    const auto words =
+        static_cast<double>(positions_of(side) * divide_up(data_.channels, per_word));
+    const double each =
+        words * cycles_of(method.product) +
+        side * side * (side == 2 ? kWinograd2CyclesPerResult : kWinograd4CyclesPerResult);
+    method.cycles = vectors() * (tiles * each + weight_cycles(words, 4));
+    return method;
+  }
+
   const Step& step_;
   const Tensor& data_;
   Filters filters_;
@@ -144,13 +182,16 @@ class Candidates {
   int64_t images_;
 };
 
-Method on_bytes(const Candidates& candidates, Preference preference) {
+Method on_bytes(const Candidates& candidates, const Numbers& numbers, Preference preference) {
   Method best = candidates.direct();
-  for (const auto& [method, preferred] : {std::pair{candidates.winograd(), Preference::kWinograd},
-                                          std::pair{candidates.tiles(), Preference::kTiles}}) {
+  for (const auto& [method, preferred] :
+       {std::pair{candidates.winograd2(), Preference::kWinograd2},
+        std::pair{candidates.tiles(), Preference::kTiles},
+        std::pair{candidates.winograd4(), Preference::kWinograd4}}) {
     if (!method) continue;
     const bool is_faster = preference == Preference::kFastest && method->cycles < best.cycles;
-    if (is_faster || preference == preferred) best = *method;
+    if (!is_faster && preference != preferred) continue;
+    if (method->winograd < 4 || candidates.has_sums_below(kLargeTileSums, numbers)) best = *method;
   }
   return best;
 }
@@ -174,12 +215,13 @@ std::vector<bool> could_be_bits(const Program& program) {
 }  // namespace
 
 const char* Method::name() const {
-  constexpr std::array kNames{"direct", "direct", "depthwise", "bits", "tiles", "float", "float"};
-  return is_winograd ? "Winograd" : kNames[static_cast<int>(product)];
+  constexpr std::array kNames{"direct", "direct", "Winograd4", "depthwise",
+                              "bits",   "tiles",  "float",     "float"};
+  return winograd == 2 ? "Winograd2" : kNames[static_cast<int>(product)];
 }
 
-std::vector<Method> choose_methods(const Program& program, const Extents& extents, int64_t images,
-                                   Preference preference) {
+std::vector<Method> choose_methods(const Program& program, const Extents& extents,
+                                   const Numbers& numbers, int64_t images, Preference preference) {
   std::vector<Method> methods(program.steps.size());
   std::vector<Method> on_bits(program.steps.size());
   std::vector<bool> could = could_be_bits(program);
@@ -188,7 +230,7 @@ std::vector<Method> choose_methods(const Program& program, const Extents& extent
     const Step& step = program.steps[i];
     if (!step.is_layer()) continue;
     const Candidates candidates(program, extents, i, images);
-    methods[i] = on_bytes(candidates, preference);
+    methods[i] = on_bytes(candidates, numbers, preference);
     if (const auto bits = candidates.bits()) {
       on_bits[i] = *bits;
       savings[step.tensor] += methods[i].cycles - bits->cycles;

@@ -2,16 +2,17 @@
 #pragma once
 
 #include "engine/extents.h"
+#include "engine/numbers.h"
 #include "engine/vector/kernels.h"
 
 namespace mxops::engine {
 
 // Any but the first is used wherever it can be, whatever it costs.
-enum class Preference : uint8_t { kFastest, kDirect, kWinograd, kBits, kTiles };
+enum class Preference : uint8_t { kFastest, kDirect, kWinograd2, kWinograd4, kBits, kTiles };
 
 struct Method {
   Product product = Product::kQuads;
-  bool is_winograd = false;
+  int winograd = 0;   // The side of a tile of results, if it has any.
   int limit = 0;      // A larger weight is split into several of at most this size.
   double cycles = 0;  // Roughly, for one image.
 
@@ -19,7 +20,7 @@ struct Method {
 };
 
 // By step. The layers that read a tensor either all take bits, or none does.
-std::vector<Method> choose_methods(const Program& program, const Extents& extents, int64_t images,
-                                   Preference preference);
+std::vector<Method> choose_methods(const Program& program, const Extents& extents,
+                                   const Numbers& numbers, int64_t images, Preference preference);
 
 }  // namespace mxops::engine

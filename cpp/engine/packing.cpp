@@ -18,9 +18,14 @@ struct Matrix {
   int64_t stretch;
 };
 
-// Twice Winograd's G, along one axis.
-std::array<float, 4> spread_weights(float a, float b, float c) {
-  return {2 * a, a + b + c, a - b + c, 2 * c};
+// Winograd's G along one axis, with its rows scaled to whole numbers. The joins undo that.
+template <int Side>
+std::array<float, Side + 2> spread_weights(float a, float b, float c) {
+  if constexpr (Side == 2) {
+    return {2 * a, a + b + c, a - b + c, 2 * c};
+  } else {
+    return {6 * a, -a - b - c, b - a - c, a + 2 * b + 4 * c, a - 2 * b + 4 * c, 6 * c};
+  }
 }
 
 class Packer {
@@ -42,8 +47,10 @@ class Packer {
       for (int64_t i = 0; i < range.size(); ++i) {
         filters_.read(codes.data, first + i, &levels[i * filters_.length()]);
       }
-      if (method_.is_winograd) {
-        add_positions(levels.data(), range);
+      if (method_.winograd == 2) {
+        add_positions<2>(levels.data(), range);
+      } else if (method_.winograd == 4) {
+        add_positions<4>(levels.data(), range);
       } else {
         add_window(levels.data(), range);
       }
@@ -105,7 +112,10 @@ class Packer {
     }
   }
 
+  template <int Side>
   void add_positions(const float* levels, Range range) {
+    constexpr int64_t kReach = Side + 2;
+    constexpr int64_t kPositions = positions_of(Side);
     const int64_t channels = data_.channels;
     const int64_t pitch = kPositions * channels;
     std::vector<float> spread(range.size() * pitch);
@@ -114,13 +124,13 @@ class Packer {
         const float* taps = levels + i * filters_.length() + channel;
         const auto row = [&](int64_t y) {
           const float* first = taps + 3 * y * channels;
-          return spread_weights(first[0], first[channels], first[2 * channels]);
+          return spread_weights<Side>(first[0], first[channels], first[2 * channels]);
         };
         const std::array rows{row(0), row(1), row(2)};
-        for (int64_t x = 0; x < 4; ++x) {
-          const auto column = spread_weights(rows[0][x], rows[1][x], rows[2][x]);
-          for (int64_t y = 0; y < 4; ++y)
-            spread[i * pitch + (4 * y + x) * channels + channel] = column[y];
+        for (int64_t x = 0; x < kReach; ++x) {
+          const auto column = spread_weights<Side>(rows[0][x], rows[1][x], rows[2][x]);
+          for (int64_t y = 0; y < kReach; ++y)
+            spread[i * pitch + (kReach * y + x) * channels + channel] = column[y];
         }
       }
     }
@@ -128,12 +138,14 @@ class Packer {
       const float* first = &spread[position * channels];
       int32_t* start = add_panel({first, pitch, range, {{0, position, 0}}, channels});
       for (int64_t i = 0; i < range.size(); ++i, first += pitch) {
-        // The position that only adds goes into all four results, and is not lifted.
-        const int64_t excess =
-            position == kSumPosition
-                ? 4 * sum_at_zero(levels + i * filters_.length(), range.begin + i)
-                : static_cast<int64_t>(std::accumulate(first, first + channels, 0.0)) * 2 *
-                      data_.top;
+        int64_t excess = 0;
+        if (position == sum_position(Side)) {  // It goes into all results.
+          excess =
+              (Side == 2 ? 4 : 36) * sum_at_zero(levels + i * filters_.length(), range.begin + i);
+        } else if (Side == 2) {  // Its bytes are lifted.
+          excess =
+              static_cast<int64_t>(std::accumulate(first, first + channels, 0.0)) * 2 * data_.top;
+        }
         start[i] = static_cast<int32_t>(-excess);
       }
     }
@@ -155,7 +167,7 @@ class Packer {
     for (size_t i = 0; i < matrix.stretches.size(); ++i) {
       for (int64_t done = 0; done < matrix.stretch; done += per_word) {
         WordPlace place = matrix.stretches[i];
-        place.byte += bytes_of(storage(), done);
+        place.byte += method_.product == Product::kPairs ? 2 * done : bytes_of(storage(), done);
         add_word(matrix, matrix.levels + i * matrix.stretch + done,
                  std::min(per_word, matrix.stretch - done), place);
       }
@@ -171,6 +183,7 @@ class Packer {
   [[nodiscard]] int64_t values_per_word() const {
     if (method_.product == Product::kTiles) return kLineBytes;
     if (method_.product == Product::kBits) return kWordBits;
+    if (method_.product == Product::kPairs) return 2;
     return storage() == Storage::kFloats ? 1 : kWordBytes;
   }
 
@@ -181,6 +194,13 @@ class Packer {
   }
 
   void add_word(const Matrix& matrix, const float* first, int64_t count, const WordPlace& place) {
+    if (method_.product == Product::kPairs) {
+      auto* pairs = reinterpret_cast<int16_t*>(new_word(place));
+      for (int64_t i = 0; i < matrix.filters.size(); ++i) {
+        std::copy_n(first + i * matrix.pitch, count, pairs + 2 * i);
+      }
+      return;
+    }
     if (storage() == Storage::kBytes) {
       add_bytes(matrix, first, count, place);
       return;

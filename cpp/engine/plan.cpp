@@ -97,7 +97,7 @@ Plan::Plan(Program read, std::shared_ptr<const Numbers> stored, const std::vecto
       images(inputs[0].images),
       images_at_once(engine::images_at_once(program, extents, images, options.threads)),
       threads(options.threads),
-      methods(choose_methods(program, extents, images_at_once, options.preference)),
+      methods(choose_methods(program, extents, *numbers, images_at_once, options.preference)),
       arena(lay_out(program, extents, methods, images_at_once, *numbers)),
       slot_bytes((int64_t{program.slots} + 1) * kSlotBytes) {
   const std::vector<bool> bands = find_bands(program);

@@ -41,4 +41,16 @@ inline bool cpu_supports(std::string_view instruction_set) {
   return instruction_set == "baseline";
 }
 
+// Of those with AVX-512. Zen 3 is of the same family.
+inline bool is_zen4() {
+#ifdef __x86_64__
+  unsigned signature = 0;
+  unsigned unused = 0;
+  __get_cpuid(1, &signature, &unused, &unused, &unused);
+  return __builtin_cpu_is("amd") && (signature >> 8 & 0xf) + (signature >> 20 & 0xff) == 0x19;
+#else
+  return false;
+#endif
+}
+
 }  // namespace mxops

@@ -13,7 +13,7 @@ from mxops._runtime import backend, bridge
 
 import numpy as np
 
-PREFERENCES = ("fastest", "direct", "Winograd", "bits", "tiles")
+PREFERENCES = ("fastest", "direct", "Winograd2", "Winograd4", "bits", "tiles")
 """Any but the first is a method, to be used wherever it can be."""
 
 

@@ -41,7 +41,7 @@ class Layer : public Stage {
         input_(setting.layouts[setting.step.tensor].place),
         windows_(Filters(setting.step, setting.program.tensors[setting.step.tensor]).windows()),
         top_(setting.program.tensors[setting.step.tensor].top),
-        per_part_(method.is_winograd ? kPositions : 1),
+        per_part_(method.winograd > 0 ? positions_of(method.winograd) : 1),
         packing_(std::move(packing)),
         product_(method.product) {
     chain_.takes_integers = input_.storage != Storage::kFloats;
@@ -243,43 +243,36 @@ class Tiled final : public Layer {
   int64_t stride_;
 };
 
-// Its rows are those of tiles of 2x2 pixels.
+// Its rows are those of tiles with that many pixels to a side.
+template <int Side>
 class Winograd final : public Layer {
  public:
   Winograd(const Setting& setting, const Method& method, std::shared_ptr<const Packing> packing)
       : Layer(setting, method, std::move(packing)),
-        position_bytes_(round_up(input_.pixel, kLineBytes)),
+        position_bytes_(round_up(input_.pixel * Side / 2, kLineBytes)),
         tile_bytes_(kPositions * position_bytes_ + kLineBytes) {
     bind_panels(0, position_bytes_);
-    size_.rows = divide_up(extent_[0], 2);
-    size_.row_height = 2;
-    size_.scratch = kSumsBytes + 2 * kRowBytes + kMost * tile_bytes_;
+    size_.rows = divide_up(extent_[0], Side);
+    size_.row_height = Side;
+    size_.scratch = kSumsBytes + Side * kRowBytes + kMost * tile_bytes_;
   }
 
   void run(const Job& job, Worker& worker) const override {
-    const int64_t columns = divide_up(extent_[1], 2);
+    const int64_t columns = divide_up(extent_[1], Side);
     fetch_input(job, worker);
     Ahead ahead = pace(job, divide_up(job.rows.size() * columns, kPixelsPerFetch), kLineBytes);
-    uint8_t* sums = worker.scratch;
-    const std::array rows{sums + kSumsBytes, sums + kSumsBytes + kRowBytes};
-    uint8_t* tiles = rows[1] + kRowBytes;
+    uint8_t* rows = worker.scratch + kSumsBytes;
+    uint8_t* tiles = rows + Side * kRowBytes;
     uint8_t* next = tiles;
     const auto transform = [&](const Span& span, int64_t count, const uint8_t** corners) {
       for (int64_t i = 0; i < count; ++i, next += tile_bytes_) {
-        spread_positions(corner(worker, span.image, 2 * span.row, 2 * (span.column + i)), input_,
-                         input_.pixel, 2 * top_, next, position_bytes_);
+        spread(corner(worker, span.image, Side * span.row, Side * (span.column + i)), next);
         corners[i] = next;
       }
     };
     for_each_chunk(job.rows, columns, kWanted, kMost, transform, [&](const Chunk& chunk) {
       for (int64_t part = job.parts.begin; part < job.parts.end; ++part) {
-        const Panel* panel = &panels_[part * kPositions];
-        for (int y = 0; y < 4; ++y) {
-          for (int64_t x = 0; x < 4; ++x, ++panel) {
-            multiply(*panel, chunk.corners.data(), chunk.count, sums + x * kPositionBytes, ahead);
-          }
-          join_positions(y, sums, kPositionBytes, chunk.count, panel[-1].vectors, rows[0], rows[1]);
-        }
+        sum_up(&panels_[part * kPositions], chunk, worker.scratch, rows, ahead);
         finish_rows(chunk, filters_of(part), rows, worker);
       }
       next = tiles;
@@ -287,20 +280,48 @@ class Winograd final : public Layer {
   }
 
  private:
+  static constexpr int64_t kPositions = positions_of(Side);
+  static constexpr int64_t kJoinedAtOnce = Side == 2 ? 4 : kPositions;
   static constexpr int64_t kWanted = 12;
   static constexpr int64_t kMost = 16;
   // An odd number of lines apart, positions fall into different sets of the cache.
   static constexpr int64_t kPositionBytes = kMost * kSumsPitch + kLineBytes;
-  static constexpr int64_t kSumsBytes = 4 * kPositionBytes;
-  static constexpr int64_t kRowBytes = (2 * kMost + 1) * kSumsPitch;
+  static constexpr int64_t kSumsBytes = kJoinedAtOnce * kPositionBytes;
+  static constexpr int64_t kRowBytes = (Side * kMost + 1) * kSumsPitch;
 
-  void finish_rows(const Chunk& chunk, Range filters, const std::array<uint8_t*, 2>& rows,
+  void spread(const uint8_t* corner, uint8_t* tile) const {
+    if constexpr (Side == 2) {
+      spread_small_tile(corner, input_, input_.pixel, 2 * top_, tile, position_bytes_);
+    } else {
+      spread_large_tile(corner, input_, tile, position_bytes_);
+    }
+  }
+
+  void sum_up(const Panel* panel, const Chunk& chunk, uint8_t* sums, uint8_t* rows,
+              Ahead& ahead) const {
+    const int vectors = panel->vectors;
+    for (int group = 0; group < kPositions / kJoinedAtOnce; ++group) {
+      for (int64_t i = 0; i < kJoinedAtOnce; ++i, ++panel) {
+        multiply(*panel, chunk.corners.data(), chunk.count, sums + i * kPositionBytes, ahead);
+      }
+      if constexpr (Side == 2) {
+        join_small_tiles(group, sums, kPositionBytes, chunk.count, vectors, rows, rows + kRowBytes);
+      } else {
+        join_large_tiles(sums, kPositionBytes, chunk.count, vectors, rows, kRowBytes);
+      }
+    }
+  }
+
+  void finish_rows(const Chunk& chunk, Range filters, const uint8_t* rows,
                    const Worker& worker) const {
     for (const auto& [tiles, first] : chunk) {
-      const int64_t count = std::min(2 * tiles.count, extent_[1] - 2 * tiles.column);
-      for (int64_t y = 0; y < std::min<int64_t>(2, extent_[0] - 2 * tiles.row); ++y) {
-        finish(chain_, worker, {tiles.image, 2 * tiles.row + y, 2 * tiles.column, count}, filters,
-               reinterpret_cast<const uint32_t*>(rows[y]) + 2 * first * pitch_, pitch_);
+      const int64_t row = Side * tiles.row;
+      const int64_t column = Side * tiles.column;
+      const int64_t count = std::min(Side * tiles.count, extent_[1] - column);
+      for (int64_t y = 0; y < std::min<int64_t>(Side, extent_[0] - row); ++y) {
+        const auto* sums = reinterpret_cast<const uint32_t*>(rows + y * kRowBytes);
+        finish(chain_, worker, {tiles.image, row + y, column, count}, filters,
+               sums + Side * first * pitch_, pitch_);
       }
     }
   }
@@ -313,7 +334,10 @@ class Winograd final : public Layer {
 
 std::unique_ptr<Stage> make_layer(const Setting& setting, const Method& method,
                                   std::shared_ptr<const Packing> packing) {
-  if (method.is_winograd) return std::make_unique<Winograd>(setting, method, std::move(packing));
+  if (method.winograd == 2)
+    return std::make_unique<Winograd<2>>(setting, method, std::move(packing));
+  if (method.winograd == 4)
+    return std::make_unique<Winograd<4>>(setting, method, std::move(packing));
   if (method.product == Product::kTiles) {
     return std::make_unique<Tiled>(setting, method, std::move(packing));
   }

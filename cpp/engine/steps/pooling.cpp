@@ -104,10 +104,11 @@ class BandPooling final : public Pooling {
     const int64_t row_bytes = input_.place.row;
     Range held;
     Bytes ahead = job.ahead;
-    for (int64_t row = job.rows.begin; row < job.rows.end;) {
+    const int64_t end = aligned(job.rows.end);
+    for (int64_t row = aligned(job.rows.begin); row < end;) {
       const int64_t image = row / size_.rows;
       const int64_t y = row % size_.rows;
-      const int64_t count = std::min({kRowsAtOnce, job.rows.end - row, size_.rows - y});
+      const int64_t count = std::min({kRowsAtOnce, end - row, size_.rows - y});
       const Range wanted = rows_for({y, y + count});
       const int64_t kept = y == 0 ? 0 : std::max<int64_t>(held.end - wanted.begin, 0);
       if (kept > 0)
@@ -117,7 +118,7 @@ class BandPooling final : public Pooling {
       const auto counted = [&](int64_t first) {
         return image * made.rows + divide_up(first, made.row_height);
       };
-      const Bytes share{ahead.data, ahead.size * count / (job.rows.end - row)};
+      const Bytes share{ahead.data, ahead.size * count / (end - row)};
       if (kept < held.size()) {
         maker_->run({{counted(held.begin + kept), counted(held.end)}, {0, made.parts}, share},
                     worker);
@@ -130,6 +131,12 @@ class BandPooling final : public Pooling {
 
  private:
   static constexpr int64_t kRowsAtOnce = 2;
+
+  // So that no two jobs make the same row of tiles, where windows don't overlap.
+  [[nodiscard]] int64_t aligned(int64_t row) const {
+    const int64_t y = row % size_.rows;
+    return row - y + std::min(round_up(y, maker_->size().row_height > 2 ? 2 : 1), size_.rows);
+  }
 
   // The last rows are made even if no window has them, since the layer may write other tensors.
   [[nodiscard]] Range rows_for(Range pooled) const {

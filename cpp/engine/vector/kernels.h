@@ -10,6 +10,7 @@ struct Abilities {
   bool has_pairs;    // Multiplies bytes, and adds neighbours in 16 bits that may saturate.
   bool has_dot;      // Adds four products of bytes exactly.
   bool counts_bits;  // In one instruction.
+  bool is_halved;    // It multiplies a vector in two turns, as Zen 4 does with AVX-512.
 };
 
 Abilities abilities();
@@ -114,6 +115,7 @@ bool has_nan(const float* values, int64_t count);
 enum class Product : uint8_t {
   kWidened,     // Four bytes, in 16 bits each.
   kQuads,       // Four bytes. Without `has_dot`, the weights must be too small to saturate.
+  kPairs,       // Two signed numbers of 16 bits.
   kLanes,       // A byte for each lane: depthwise.
   kBits,        // 32 bits, with weights of -1 and +1.
   kTiles,       // 64 bytes.
@@ -151,16 +153,25 @@ void multiply_tiles(const Panel& panel, const uint8_t* const* corners, int64_t c
 void claim_tiles();
 void release_tiles();
 
-// Winograd's F(2x2, 3x3) has 16 positions. All but the one that only adds get `lift` added.
-constexpr int kPositions = 16;
-constexpr int kSumPosition = 5;
+// Winograd's F(2x2, 3x3) works on bytes, and F(4x4, 3x3) on 16 bits. `side` is that of the results.
+constexpr int positions_of(int side) { return (side + 2) * (side + 2); }
+// The only one that sees a constant input.
+constexpr int sum_position(int side) { return side + 3; }
 
-// From the 4x4 pixels at `corner`, to the channels of each position, `pitch` bytes apart.
-void spread_positions(const uint8_t* corner, const Place& place, int64_t channels, int lift,
-                      uint8_t* positions, int64_t pitch);
+// From the 4x4 pixels at `corner`, to the channels of each position, `pitch` bytes apart. All but
+// the sum's position get `lift` added.
+void spread_small_tile(const uint8_t* corner, const Place& place, int64_t channels, int lift,
+                       uint8_t* positions, int64_t pitch);
 // Adds a row of four positions, `pitch` bytes apart, to the sums of two rows of pixels. So the
 // positions' sums need never leave the nearest cache. The rows must come in order.
-void join_positions(int row, const uint8_t* positions, int64_t pitch, int64_t count, int vectors,
-                    uint8_t* upper, uint8_t* lower);
+void join_small_tiles(int row, const uint8_t* positions, int64_t pitch, int64_t count, int vectors,
+                      uint8_t* upper, uint8_t* lower);
+
+// The same for 6x6 pixels, and for all positions at once. Sums are exact below `kLargeTileSums`.
+constexpr int64_t kLargeTileSums = int64_t{1} << 25;
+void spread_large_tile(const uint8_t* corner, const Place& place, uint8_t* positions,
+                       int64_t pitch);
+void join_large_tiles(const uint8_t* positions, int64_t pitch, int64_t count, int vectors,
+                      uint8_t* rows, int64_t row_pitch);
 
 }  // namespace mxops::engine

@@ -1,5 +1,6 @@
 // The inner loops: a tile of some pixels by some vectors of filters, whose sums stay in registers.
 #include "engine/vector/lanes.h"
+#include "simd/cpu.h"
 #include "simd/shuffle.h"
 
 namespace mxops::engine {
@@ -82,6 +83,19 @@ struct Quads : Widened {
     sum = pinned(sum + pair_products(bit_cast<Shorts>(pairs), splat<int16_t>(1)));
 #else
     sum = Widened::add(sum, codes, weights);
+#endif
+    return sum;
+  }
+};
+
+struct Pairs : Quads {
+  static Words add(Words sum, Words values, Words weights) {
+#ifdef __AVX512VNNI__
+    asm("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(values), "v"(weights));
+#elif defined(__AVXVNNI__)
+    asm("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sum) : "x"(values), "x"(weights));
+#else
+    sum = pinned(sum + pair_products(bit_cast<Shorts>(values), bit_cast<Shorts>(weights)));
 #endif
     return sum;
   }
@@ -295,7 +309,10 @@ void multiply_vectors(const Panel& panel, const uint8_t* const* corners, int64_t
 
 }  // namespace
 
-Abilities abilities() { return {kWidth, kHasPairs, kHasDot, kCountsBits}; }
+Abilities abilities() {
+  static const bool kIsHalved = kVectorBytes == 64 && is_zen4();
+  return {kWidth, kHasPairs, kHasDot, kCountsBits, kIsHalved};
+}
 
 void multiply(const Panel& panel, const uint8_t* const* corners, int64_t count, uint8_t* sums,
               Ahead& ahead) {
@@ -303,6 +320,8 @@ void multiply(const Panel& panel, const uint8_t* const* corners, int64_t count, 
   if (product == Product::kQuads) {
     multiply_vectors<std::conditional_t<kHasPairs, Quads, Widened>>(panel, corners, count, sums,
                                                                     ahead);
+  } else if (product == Product::kPairs) {
+    multiply_vectors<Pairs>(panel, corners, count, sums, ahead);
   } else if (product == Product::kLanes) {
     for (int64_t vector = 0; vector < kPanelVectors; vector += Lanes::kVectors) {
       multiply_pixels<Lanes, Lanes::kVectors, Lanes::kPixels>(panel, vector, corners, count, sums,

@@ -1,4 +1,4 @@
-// What is done to a window of pixels without weights: pooling, and Winograd's transforms.
+// What is done to a window of pixels without weights.
 #include "engine/vector/lanes.h"
 
 namespace mxops::engine {
@@ -62,47 +62,6 @@ void fold_any(const Patch& patch, int64_t channels, float divisor, float* result
                                                                             divisor, results);
 }
 
-using Octets = Vec<uint8_t>;
-
-std::array<Octets, 4> spread_line(Octets a, Octets b, Octets c, Octets d) {
-  return {a - c, b + c, c - b, b - d};
-}
-
-template <int Row>
-void add_to_rows(Words sum, uint8_t* upper, uint8_t* lower) {
-  // The transformed weights are four times too large, which keeps them whole.
-  const auto quarter = [](Words total) { return bit_cast<Ints>(total) >> 2; };
-  if constexpr (Row == 0) {
-    write(upper, sum);
-  } else if constexpr (Row == 1) {
-    write(lower, sum);
-  } else if constexpr (Row == 2) {
-    const auto second = read<Words>(lower);
-    write(upper, quarter(read<Words>(upper) + second + sum));
-    write(lower, second - sum);
-  } else {
-    write(lower, quarter(read<Words>(lower) - sum));
-  }
-}
-
-template <int Row>
-[[gnu::flatten]] void join_row(const uint8_t* positions, int64_t pitch, int64_t count, int vectors,
-                               uint8_t* upper, uint8_t* lower) {
-  for (int64_t tile = 0; tile < count * kSumsBytes; tile += kSumsBytes) {
-    repeat<kPanelVectors>([&](int64_t v) {
-      if (v >= vectors) return;
-      const auto at = [&](int64_t x) {
-        return read<Words>(positions + x * pitch + tile + v * kVectorBytes);
-      };
-      const Words left = at(0) + at(1) + at(2);
-      const Words right = at(1) - at(2) - at(3);
-      const int64_t place = 2 * tile + v * kVectorBytes;
-      add_to_rows<Row>(left, upper + place, lower + place);
-      add_to_rows<Row>(right, upper + place + kSumsBytes, lower + place + kSumsBytes);
-    });
-  }
-}
-
 }  // namespace
 
 void largest_in(const Patch& patch, int64_t channels, float* results) {
@@ -118,38 +77,6 @@ bool has_nan(const float* values, int64_t count) {
 #pragma omp simd reduction(| : found)
   for (int64_t i = 0; i < count; ++i) found |= __builtin_isnan(values[i]);
   return found != 0;
-}
-
-[[gnu::flatten]] void spread_positions(const uint8_t* corner, const Place& place, int64_t channels,
-                                       int lift, uint8_t* positions, int64_t pitch) {
-  const Octets lifts = splat(static_cast<uint8_t>(lift));
-  const int64_t row = place.row;
-  const int64_t pixel = place.pixel;
-  for (int64_t channel = 0; channel < channels; channel += kVectorBytes) {
-    std::array<std::array<Octets, 4>, 4> rows;
-    repeat<4>([&](int64_t y) {
-      const auto at = [&](int64_t x) {
-        return read<Octets>(corner + y * row + x * pixel + channel);
-      };
-      rows[y] = spread_line(at(0), at(1), at(2), at(3));
-    });
-    repeat<4>([&](int64_t x) {
-      const auto column = spread_line(rows[0][x], rows[1][x], rows[2][x], rows[3][x]);
-      repeat<4>([&](int64_t y) {
-        const int64_t position = 4 * y + x;
-        write(positions + position * pitch + channel,
-              position == kSumPosition ? column[y] : column[y] + lifts);
-      });
-    });
-  }
-}
-
-void join_positions(int row, const uint8_t* positions, int64_t pitch, int64_t count, int vectors,
-                    uint8_t* upper, uint8_t* lower) {
-  if (row == 0) join_row<0>(positions, pitch, count, vectors, upper, lower);
-  if (row == 1) join_row<1>(positions, pitch, count, vectors, upper, lower);
-  if (row == 2) join_row<2>(positions, pitch, count, vectors, upper, lower);
-  if (row == 3) join_row<3>(positions, pitch, count, vectors, upper, lower);
 }
 
 }  // namespace mxops::engine
