@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 
-from mxops._core import Array
+from mxops._core import UNKNOWN, Array
 from mxops._graph import Grid
 from mxops._graph.kinds import Clip
 from mxops._targets.onnx.builder import Builder
@@ -15,6 +15,9 @@ from mxops._targets.onnx.stock.site import NodeSite
 from mxops._targets.onnx.weights import IntegerWeights
 
 import numpy as np
+
+LEAST_QUICK_BROADCAST = 256
+"""ONNX Runtime is slow to add fewer bytes at a time."""
 
 
 def _scale_and_zero(builder: Builder, grid: Grid) -> tuple[str, str]:
@@ -62,12 +65,17 @@ def expand_weights(builder: Builder, weights: IntegerWeights, dtype: str, is_vei
     return expand(builder, codes, scale, weights.zero, dtype)
 
 
-def _halved(builder: Builder, data: str, codes: str, axis: int) -> tuple[str, str]:
-    """Each channel comes twice, with half of its weights. As uint8 those would be slower."""
+def _halves(builder: Builder, codes: str) -> list[str]:
+    """Neither can saturate. As uint8, the whole weights would be slower."""
     whole = builder.cast(codes, "int32")
     half = builder.emit("Div", whole, builder.constant(2, "int32"))
-    halves = builder.emit("Concat", half, builder.emit("Sub", whole, half), axis=1)
-    return builder.emit("Concat", data, data, axis=axis), builder.cast(halves, "int8")
+    return [builder.cast(each, "int8") for each in (half, builder.emit("Sub", whole, half))]
+
+
+def _halved(builder: Builder, data: str, codes: str, axis: int) -> tuple[str, str]:
+    """Each channel comes twice, with half of its weights."""
+    halves = builder.emit("Concat", *_halves(builder, codes), axis=1)
+    return builder.emit("Concat", data, data, axis=axis), halves
 
 
 def fused_layer(site: NodeSite, data: str, grid: Grid, kernel: Fused, output: Grid | None) -> str:
@@ -88,7 +96,10 @@ def fused_layer(site: NodeSite, data: str, grid: Grid, kernel: Fused, output: Gr
     result = site.emit("Gemm", *site.inputs, transB=1) if is_dense else convert_stock(site)[0]
     if kernel.ceilings is None or output is None:
         return result
-    lowering = site.constant(kernel.ceilings.reshape(1, -1, *[1] * (site.rank - 2)), "uint8")
+    ceilings = kernel.ceilings.reshape(1, -1, *[1] * (site.rank - 2))
+    if (width := site.output.shape[-1]) != UNKNOWN and ceilings.size < LEAST_QUICK_BROADCAST:
+        ceilings = ceilings.repeat(width, axis=-1)
+    lowering = site.constant(ceilings, "uint8")
     lowering = dequantize(builder, lowering, dataclasses.replace(output, zero=255))
     return site.emit(
         "Add", dequantize(builder, quantize(builder, result, output), output), lowering
@@ -102,9 +113,9 @@ def summing_layer(site: NodeSite, data: str, grid: Grid, kernel: Sums) -> str:
     if kernel.by_rows:
         rows = site.emit("Transpose", data, perm=[0, *taps, 1]) if taps else as_rows(site, data)
         codes = site.emit("Flatten", codes) if taps else codes
-        if kernel.can_saturate:
-            rows, codes = _halved(builder, rows, codes, axis=-1)
-        sums, shape = site.emit("MatMulInteger", rows, site.emit("Transpose", codes), zero), [-1]
+        parts = _halves(builder, codes) if kernel.can_saturate else [codes]
+        terms = [site.emit("MatMulInteger", rows, site.emit("Transpose", w), zero) for w in parts]
+        sums, shape = site.emit("Add", *terms) if terms[1:] else terms[0], [-1]
     else:  # It has to take uint8, which cannot saturate.
         raised = site.emit("Add", site.cast(codes, "int32"), site.constant(128, "int32"))
         operands = data, site.cast(raised, "uint8"), zero, site.constant(128, "uint8")

@@ -79,7 +79,8 @@ def sums(node: Node, weights: IntegerWeights, has_channels_last: bool) -> Sums |
         return Sums(weights, is_unsafe, by_rows=True)
     is_pointwise = {given["num_group"], *given["kernel"], *given["stride"]} == {1}
     if node.op == "Convolution" and is_pointwise and is_unsafe and not any(given["pad"]):
-        return Sums(weights, is_unsafe, by_rows=has_channels_last)
+        is_one_pixel = set(node.output.shape[2:]) == {1}
+        return Sums(weights, is_unsafe, by_rows=has_channels_last or is_one_pixel)
     return None
 
 
