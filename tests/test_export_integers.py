@@ -62,20 +62,21 @@ def check_values(graph, params, path):
 
 
 @pytest.mark.parametrize(
-    ("quantizers", "on_integers"),
+    ("quantizers", "products"),
     [
-        pytest.param(learned(8, 8), True, id="learned W8A8"),
-        pytest.param(learned(4, 4), True, id="learned W4A4"),
-        pytest.param(learned(1, 3, signed=True), True, id="learned W1A3 signed"),
-        pytest.param(learned(8, 8, signed=True), True, id="learned W8A8 signed"),
-        pytest.param(dorefa(2, 2), True, id="W2A2"),
-        pytest.param(dorefa(1, 2, "filter"), True, id="W1A2"),
-        pytest.param(dorefa(8, 8), False, id="weights beyond int8"),
-        pytest.param(dorefa(4, 12), False, id="12-bit inputs"),
-        pytest.param((lambda w, _: mxops.sign(w), mxops.sign), False, id="sign"),
+        pytest.param(learned(8, 8), 2, id="learned W8A8"),
+        pytest.param(learned(4, 4), 1, id="learned W4A4"),
+        pytest.param(learned(1, 3, signed=True), 1, id="learned W1A3 signed"),
+        pytest.param(learned(8, 8, signed=True), 2, id="learned W8A8 signed"),
+        pytest.param(dorefa(2, 2), 1, id="W2A2"),
+        pytest.param(dorefa(1, 2, "filter"), 1, id="W1A2"),
+        pytest.param(dorefa(8, 8), 0, id="weights beyond int8"),
+        pytest.param(dorefa(4, 12), 0, id="12-bit inputs"),
+        pytest.param((lambda w, _: mxops.sign(w), mxops.sign), 0, id="sign"),
     ],
 )
-def test_weights_are_bytes_and_batch_norm_is_folded(quantizers, on_integers, tmp_path):
+def test_weights_are_bytes_and_batch_norm_is_folded(quantizers, products, tmp_path):
+    """On integers, the dense layer takes one product, or one for each half of 8-bit weights."""
     graph, path = net(*quantizers), tmp_path / "model.onnx"
     params = random_parameters(graph, data=SHAPE)
     params.update((name, 4 * array) for name, array in params.items() if name.endswith("var"))
@@ -86,8 +87,8 @@ def test_weights_are_bytes_and_batch_norm_is_folded(quantizers, on_integers, tmp
     assert "BatchNormalization" not in onnx_operators(path)
 
     run = kernels(path)
-    assert run["QLinearConv"] == 2 * on_integers
-    assert run["MatMulIntegerToFloat"] + run["MatMulInteger"] == on_integers
+    assert run["QLinearConv"] == (2 if products else 0)
+    assert run["MatMulIntegerToFloat"] + run["MatMulInteger"] == products
 
 
 def test_a_dense_layer_is_exact_without_vnni(tmp_path):
@@ -100,10 +101,10 @@ def test_a_dense_layer_is_exact_without_vnni(tmp_path):
     found = onnxruntime.InferenceSession(str(path)).run(None, {"data": x})
     np.testing.assert_allclose(found, unfused(graph, data=x, **params), rtol=1e-6)
     # Where this processor has VNNI, only the weights that it multiplies by show it.
-    assert kernels(path)["MatMulInteger"] == 1
+    assert kernels(path)["MatMulInteger"] == 2
     run = onnx.load(str(path.with_suffix(".optimized"))).graph.initializer
-    (halves,) = (array for array in map(onnx.numpy_helper.to_array, run) if array.size >= 5 * 64)
-    assert halves.max() == 64
+    halves = (array for array in map(onnx.numpy_helper.to_array, run) if array.size >= 5 * 64)
+    assert sorted(half.max() for half in halves) == [63, 64]
 
 
 def test_weights_with_a_zero_point(tmp_path):
