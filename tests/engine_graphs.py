@@ -163,8 +163,9 @@ class RandomNet:
     def cut(self, x):
         if min(x.shape[1:]) < 4:
             return self.padding(x)
-        # MXNet cannot slice what a convolution leaves in oneDNN's layout.
-        return S.slice(x.symbol * 1, (None, 1, 1, None), (None, -1, None, -2))
+        # MXNet's `slice` cannot cut through oneDNN's blocks of channels.
+        cropped = S.slice(x.symbol, (None, None, 1, None), (None, None, None, -2))
+        return S.slice_axis(cropped, axis=1, begin=1, end=-1)
 
     def padding(self, x):
         mode = self.pick(["constant", "edge", "reflect" if min(x.shape[2:]) > 2 else "edge"])

@@ -63,6 +63,12 @@ def test_random_graphs_give_the_simulated_bits(seed):
     by_every_method(program, x, *run(net.symbol, net.params, x))
 
 
+def test_one_slice_of_channels_and_pixels():
+    (graph, params), x = layers(), images()
+    program = program_of(*pack(S.slice(graph, (None, 1, 1, None), (None, -1, None, -2)), params))
+    by_every_method(program, x, run(graph, params, x)[0][:, 1:-1, 1:, :-2])
+
+
 @pytest.mark.parametrize(
     ("bits", "method"),
     [((4, 6), "Winograd2"), ((8, 8), "Winograd4"), ((1, 1), "bits"), ((8, 8), "tiles")],
