@@ -54,7 +54,8 @@ PEAKS = {"CARN at 480x270, peak memory": (270, 480), "CARN at 960x540, peak memo
 *_, WITHOUT_AMX = (name for name in backend.instruction_sets() if name != "amx")
 VNNI = {"MXOPS_ISA": WITHOUT_AMX, "ONEDNN_MAX_CPU_ISA": "AVX512_CORE_VNNI"}
 AVX2 = {"MXOPS_ISA": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2"}
-SETTINGS = [TWO_THREADS | VNNI, ONE_THREAD | VNNI, TWO_THREADS | AVX2]
+SETTINGS = [TWO_THREADS | VNNI, ONE_THREAD | VNNI]
+SETTINGS += [TWO_THREADS | AVX2] * (WITHOUT_AMX != "avx2")
 SETTINGS += [TWO_THREADS] * ("amx" in backend.instruction_sets())
 PROCESSES = [each | WARM_HEAP for each in SETTINGS]
 
@@ -91,7 +92,7 @@ def _race(name: str, setting: str = "", batch: int = 1, rounds: int = 41) -> Cas
     x = np.load(folder / "input.npy").repeat(batch, axis=0)
     peer = folder / "model.int8.onnx", {"data": x}, threads
     calls: dict[str, Callable[[], object]] = {OPENVINO_INT8: int8_peers.on_openvino(*peer)}
-    if backend.current() != "avx2" or WITHOUT_AMX == "avx2":  # It cannot be held back.
+    if not AVX2.items() <= os.environ.items():  # It cannot be held back.
         calls[ONNX_INT8] = int8_peers.on_onnx_runtime(*peer)
     calls |= {width: _on_mxops(folder / width, x) for width in WIDTHS[name]}
     runners = {who: repeating(call) for who, call in calls.items()}

@@ -32,7 +32,7 @@ def draw(folder: Path) -> None:
             axes.annotate(width, place, (5, 3), textcoords="offset points")
         for peer, marker in PEERS.items():
             axes.plot(rates[peer], scores[PEER_FILE], marker, color="0.4", label=peer)
-        axes.set(title=model, xlabel="Images per second, with VNNI", ylabel=score)
+        axes.set(title=model, xlabel="Images per second", ylabel=score)
         axes.set_xlim(0, 1.25 * max(rates.values()))
         axes.margins(y=0.15)
         axes.yaxis.set_inverted("lost" in score)
