@@ -215,3 +215,34 @@ def test_gains_of_both_signs(activation, path):
     assert decibels(exported(net, path), predict(net)) > 50
     assert decibels(exported(net, path, data=DATA), predict(net)) > 28
     assert kernels(path)["QLinearConv"] == 2
+
+
+def spelled_shuffle(x):
+    tiles = x.reshape((0, -4, -1, 6, 0, 0)).reshape((0, 0, -4, 2, 3, 0, 0))
+    return tiles.transpose((0, 1, 4, 2, 5, 3)).reshape((0, 0, -3, -3))
+
+
+@pytest.mark.parametrize(
+    "shuffle",
+    [
+        lambda x: mxops.pixel_shuffle(x, (2, 3)),
+        lambda x: mxops.pixel_shuffle(x, (3, 2), order="DCR"),
+        spelled_shuffle,
+    ],
+    ids=["CRD", "DCR", "spelled out"],
+)
+def test_gains_and_codes_pass_a_pixel_shuffle(shuffle, path):
+    def encoded(x):
+        return mxops.fake_quantize(x, S.full((1,), 0.03), 8, True)
+
+    def layer(x, name, shape):
+        weight = mxops.fake_quantize(S.var(name, shape=shape), S.full((1,), 1 / 256), 8, True)
+        return S.Convolution(encoded(x), weight, kernel=(3, 3), num_filter=shape[0], no_bias=True)
+
+    x = shuffle(S.relu(layer(S.var("data"), "first", (24, 3, 3, 3))))
+    x = layer(S.broadcast_mul(x, S.var("gains", shape=(1, 4, 1, 1))), "second", (5, 4, 3, 3))
+    net = nets.block(encoded(x), gains=np.linspace(0.5, 2, 4).reshape(1, -1, 1, 1))
+    to_onnx(net, net, {"data": DATA[:1].shape}, path, dynamic_axes={"data": (2, 3)})
+    other = np.ascontiguousarray(DATA[:2, :, 1:, 3:])
+    assert decibels(run_onnx(path, data=other)[0], net(mx.nd.array(other)).asnumpy()) > 45
+    assert kernels(path)["QLinearConv"] == 2

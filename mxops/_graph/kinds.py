@@ -6,11 +6,12 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from mxops._core import Array, Operator, Rearrangement, Reduction, Shape, literals
+from mxops._core import UNKNOWN, Array, Operator, Rearrangement, Reduction, Shape, literals
 from mxops._graph.graph import CUSTOM, VARIABLE, Node, Value
 from mxops.ops.clip import ClipProp
 from mxops.ops.debug import DebugProp
 from mxops.ops.fake_quantize import FakeQuantizeProp
+from mxops.ops.pixel_shuffle import PixelShuffleProp
 from mxops.ops.quantize import (
     FULL_PRECISION,
     QuantizeActivationProp,
@@ -191,6 +192,23 @@ class Pool:
         window = given["pool_type"], given["kernel"], given["stride"], given["pad"]
         flags = given["pooling_convention"] == "full", given["count_include_pad"] is not False
         return None if (given["layout"] or "").endswith("C") else cls(*window, *flags)
+
+
+@dataclass(frozen=True)
+class PixelShuffle:
+    """Of images whose channels come first, and are of a known number."""
+
+    factors: tuple[int, int]
+    order: str
+
+    @classmethod
+    def of(cls, node: Node) -> PixelShuffle | None:
+        prop = node.operator
+        if not isinstance(prop, PixelShuffleProp) or prop.layout == "NHWC":
+            return None
+        shape = node.inputs[0].shape
+        is_plain = len(shape) == 4 and shape[1] != UNKNOWN
+        return cls((prop.factor[0], prop.factor[-1]), prop.order) if is_plain else None
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from mxops._core import UNKNOWN, Array
 from mxops._graph import Graph, Node, Value
-from mxops._graph.kinds import RELU, Affine, Clip, Concat, Linear, Pad, is_max_pooling
+from mxops._graph.kinds import RELU, Affine, Clip, Concat, Linear, Pad, PixelShuffle, is_max_pooling
 from mxops._passes.simplify import lose_border
 
 import numpy as np
@@ -57,13 +57,17 @@ def _comes_from_layers(value: Value) -> bool:
 
 
 def _hoist(graph: Graph, node: Node, affine: Affine) -> None:
-    source = affine.data.producer
+    source, gains = affine.data.producer, affine.gain
     while _passes_gains(source):
-        node, source = _swap(graph, node, source), source.inputs[0].producer
+        if shuffle := PixelShuffle.of(source):
+            node, gains = _unshuffle(graph, node, source, gains, shuffle.order)
+        else:
+            node = _swap(graph, node, source)
+        source = source.inputs[0].producer
     if not Concat.of(source):
         return
     ends = np.cumsum([branch.shape[1] for branch in source.inputs])
-    shares = np.split(np.broadcast_to(affine.gain, ends[-1]), ends[:-1])
+    shares = np.split(np.broadcast_to(gains, ends[-1]), ends[:-1])
     scaled = [_times(graph, f"{node.name}_early", *each) for each in zip(source.inputs, shares)]
     node.become(source.op, *scaled, **source.attributes)
     for value, share in zip(scaled, shares):
@@ -84,9 +88,20 @@ def _swap(graph: Graph, gain: Node, source: Node) -> Node:
     return earlier.producer
 
 
+def _unshuffle(
+    graph: Graph, gain: Node, shuffle: Node, gains: Array, order: str
+) -> tuple[Node, Array]:
+    """Returns the gain before the shuffle, where a channel is one for each pixel of a tile."""
+    (data,) = shuffle.inputs
+    gains = (np.repeat if order == "CRD" else np.tile)(gains, data.shape[1] // gains.size)
+    earlier = _times(graph, f"{gain.name}_unshuffled", data, gains)
+    gain.become(shuffle.op, earlier, **shuffle.attributes)
+    return earlier.producer, gains
+
+
 def _passes_gains(node: Node) -> bool:
     if node.op == "LeakyReLU":
         return node.settings["act_type"] in ("leaky", "prelu")
     if pad := Pad.of(node):
         return not pad.value
-    return Clip.of(node) == RELU or is_max_pooling(node)
+    return Clip.of(node) == RELU or is_max_pooling(node) or bool(PixelShuffle.of(node))

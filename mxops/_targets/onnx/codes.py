@@ -6,7 +6,7 @@ import dataclasses
 
 from mxops._core import UNKNOWN, Array
 from mxops._graph import Grid
-from mxops._graph.kinds import Clip
+from mxops._graph.kinds import Clip, PixelShuffle
 from mxops._targets.onnx.builder import Builder
 from mxops._targets.onnx.kernels import Fused, Sums
 from mxops._targets.onnx.stock import convert_stock
@@ -126,6 +126,18 @@ def summing_layer(site: NodeSite, data: str, grid: Grid, kernel: Sums) -> str:
     if taps and kernel.by_rows:
         return site.emit("Transpose", result, perm=[0, taps[-1], *range(1, taps[-1])])
     return result
+
+
+def shuffled_codes(site: NodeSite, shuffle: PixelShuffle) -> str:
+    """With the channels last, as the next layer wants them, whole pixels move and not bytes."""
+    (down, across), (_, _, height, width) = shuffle.factors, site.extents()
+    channels = site.shape[1] // (down * across)
+    outer = 1 if shuffle.order == "CRD" else down * across
+    x = site.swap(site.reshape(site.x, [0, outer, channels, -1]), 4, 2, 3)
+    x = site.reshape(x, [0, down, across, height, width, channels])
+    x = site.emit("Transpose", x, perm=[0, 3, 1, 4, 2, 5])
+    image = site.combine("Mul", height, down), site.combine("Mul", width, across)
+    return site.emit("Transpose", site.reshape(x, [0, *image, channels]), perm=[0, 3, 1, 2])
 
 
 def quick_prelu(site: NodeSite) -> str | None:

@@ -12,7 +12,7 @@ import math
 from mxops._core import UNKNOWN, Operator
 from mxops._core.dialects.onnx import OnnxDialect
 from mxops._graph import VARIABLE, Graph, Grid, Node, Value
-from mxops._graph.kinds import Clip, Concat, is_identity
+from mxops._graph.kinds import Clip, Concat, PixelShuffle, is_identity
 from mxops._passes.lower import input_tensors
 from mxops._targets.onnx import codes as integers
 from mxops._targets.onnx.builder import Builder, assemble
@@ -160,7 +160,8 @@ class _Conversion:
             codes = integers.clip(builder, codes, grid, bounds)
         elif not is_identity(node):
             site.inputs[0], site.output = codes, dataclasses.replace(node.output, dtype="uint8")
-            (codes,) = _convert_plainly(site)
+            shuffle = PixelShuffle.of(node)
+            codes = integers.shuffled_codes(site, shuffle) if shuffle else _convert_plainly(site)[0]
         # The verifier tells the original's values apart by their names.
         is_shared = codes == given and node.inputs[0].origin
         return builder.emit("Identity", codes) if is_shared else codes

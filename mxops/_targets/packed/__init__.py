@@ -11,6 +11,7 @@ from mxops._graph.kinds import is_packed
 from mxops._graph.labels import LOSS_OUTPUTS
 from mxops._passes import COMMON, after
 from mxops._passes.guard import guard_fusions
+from mxops._passes.shuffles import find_channel_shuffles, find_pixel_shuffles
 from mxops._runtime.assembly import NumberPool
 from mxops._targets.packed.partition import Part, partition
 from mxops._targets.packed.profile import profile
@@ -40,7 +41,9 @@ class PackedExport(Export):
 
 
 def export_packed(model: Graph) -> Export:
-    unpacked = after([*COMMON, respell_for_engine], model)
+    unpacked = after(
+        [*COMMON, find_pixel_shuffles, find_channel_shuffles, respell_for_engine], model
+    )
     graph = unpacked.copy()
     outside = pack(graph)
     if not is_packed(graph):
