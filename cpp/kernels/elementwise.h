@@ -15,11 +15,12 @@ void map_elements(const Call& call, int64_t size, F f, const Input*... inputs) {
   using C = Compute<S>;
   const Output<S> output(call, kElementGrain);
   parallel_for(size, kElementGrain, threads_for(size, call.threads), [=](auto begin, auto end) {
-    for_each_vector<C>(begin, end, [&](int64_t i, int count) {
+    const auto value = [&]([[maybe_unused]] int64_t i, [[maybe_unused]] int count, int nth) {
       // A select in f becomes a masked load, which the processor doesn't look ahead for.
-      (prefetch_ahead(inputs + i), ...);
-      output.put(i, f(load<C>(inputs + i, count)...), count);
-    });
+      if (nth == 0) (prefetch_ahead(inputs + i), ...);
+      return f(load<C>(inputs + i, count)...);
+    };
+    output.template fill<C>(begin, end - begin, value);
   });
 }
 

@@ -1,6 +1,9 @@
 // Where a kernel's results go: written, added, or streamed past the cache.
 #pragma once
 
+#include <algorithm>
+#include <array>
+
 #include "kernels/call.h"
 #include "simd/memory.h"
 
@@ -37,8 +40,43 @@ class Output {
     store(to, v, count);
   }
 
+  // Puts value(index, count, nth) for each vector of C in a row of elements. `nth` counts the
+  // vectors that are put in one step.
+  template <class C, class Value>
+  void fill(int64_t begin, int64_t length, Value value) const {
+    const int tail = static_cast<int>(length) & (kLanes<C> - 1);
+    const int64_t end = begin + length - tail;
+    // With AVX2, the jumps and prefetches for each vector would take longer than the memory does.
+    constexpr int kStep = kVectorBytes == 32 ? std::min(4UL, kLineBytes / sizeof(Stored<S, C>)) : 1;
+    if constexpr (kStep > 1) {
+      for (; begin + kStep * kLanes<C> <= end; begin += kStep * kLanes<C>) {
+        std::array<Vec<C>, kStep> line;
+#pragma GCC unroll 4
+        for (int k = 0; k < kStep; ++k) line[k] = value(begin + k * kLanes<C>, kLanes<C>, k);
+        put_line(data_ + begin, line);
+      }
+    }
+    for (; begin < end; begin += kLanes<C>) put(begin, value(begin, kLanes<C>, 0), kLanes<C>);
+    if (tail > 0) put(end, value(end, tail, 0), tail);
+  }
+
  private:
   enum class Mode : uint8_t { kWrite, kAdd, kStream };
+
+  template <class V, size_t N>
+  void put_line(S* to, std::array<V, N> line) const {
+    const auto each = [&](auto body) {
+#pragma GCC unroll 4
+      for (size_t k = 0; k < N; ++k) body(to + k * kLanesOf<V>, line[k]);
+    };
+    if (mode_ == Mode::kStream && sizeof(S) * kLanesOf<V> >= kStreamAlignment) {
+      each([](S* at, V v) { stream(at, v, kLanesOf<V>); });
+      return;
+    }
+    if (mode_ == Mode::kAdd) each([](S* at, V& v) { v = add(v, load<Lane<V>>(at)); });
+    prefetch_ahead(to);
+    each([](S* at, V v) { store(at, v); });
+  }
 
   S* data_;
   Mode mode_ = Mode::kWrite;

@@ -230,14 +230,10 @@ template <class C, bool HasRuns, class S, class Value>
 auto write_panel(Output<S> output, Value value) {
   return [=](const Panel& given, void* /*state*/) {
     const Panel panel = given;
-    const int tail = static_cast<int>(panel.length) & (kLanes<C> - 1);
-    const int64_t whole = panel.length - tail;
     for (int64_t row = 0, first = panel.start; row < panel.rows; ++row, first += panel.stride) {
-      const auto put = [&](int64_t i, int count) {
-        output.put(i, value({i, HasRuns ? row : i - first, count}), count);
-      };
-      for (int64_t i = first; i < first + whole; i += kLanes<C>) put(i, kLanes<C>);
-      if (tail > 0) put(first + whole, tail);
+      output.template fill<C>(first, panel.length, [&](int64_t i, int count, int nth) {
+        return value({i, HasRuns ? row : i - first, count, nth});
+      });
     }
   };
 }

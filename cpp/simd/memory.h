@@ -47,6 +47,8 @@ To convert(From from) {
   } else if constexpr (kFromBytes) {
     const __m128i bytes = _mm_cvtsi64_si128(bit_cast<int64_t>(from));
     return bit_cast<To>(kIsSigned ? _mm256_cvtepi8_epi32(bytes) : _mm256_cvtepu8_epi32(bytes));
+  } else if constexpr (std::is_same_v<From, Vec<uint16_t, 8>> && sizeof(Lane<To>) == 4) {
+    return bit_cast<To>(_mm256_cvtepu16_epi32(bit_cast<__m128i>(from)));
   }
 #elif defined(__SSE2__)
   if constexpr (kToDouble) {
