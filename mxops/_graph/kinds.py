@@ -25,6 +25,7 @@ import numpy as np
 
 IDENTITIES = {"_copy", "_np_copy", "BlockGrad", "_contrib_gradientmultiplier"}
 IDENTITIES |= {"_identity_with_attr_like_rhs"}
+TRANSPOSES = {"transpose", "_np_transpose", "SwapAxis"}
 RESHAPES = {"Flatten", "Reshape", "expand_dims", "squeeze"}
 RESHAPES |= {"_np_reshape", "_npx_reshape", "_np_squeeze"}
 BATCH_NORMS = {"BatchNorm", "BatchNorm_v1", "_contrib_SyncBatchNorm"}

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 
 from mxops._core import UNKNOWN, Array
 from mxops._graph import CUSTOM, Graph, Node, Value
-from mxops._graph.kinds import RESHAPES
+from mxops._graph.kinds import RESHAPES, TRANSPOSES
 from mxops._graph.running import evaluate
 from mxops._graph.sizes import Probe
 from mxops.ops.pixel_shuffle import PixelShuffleProp
 
 import numpy as np
 
-MOVES = RESHAPES | {"transpose", "_np_transpose", "SwapAxis"}
+MOVES = RESHAPES | TRANSPOSES
 ODD_BATCH, ODD_IMAGE = 3, (5, 7)
 """At which a chain shows that it holds no size of its own."""
 

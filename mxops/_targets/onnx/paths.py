@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from mxops._graph import Grid, Node, Value
-from mxops._graph.kinds import Clip, Concat, Linear, Quantize, keeps_levels
+from mxops._graph.kinds import TRANSPOSES, Clip, Concat, Linear, Quantize, keeps_levels
 from mxops.ops.pixel_shuffle import PixelShuffleProp, PixelUnshuffleProp
 
 SHUFFLES = PixelShuffleProp, PixelUnshuffleProp
@@ -11,8 +11,7 @@ SHUFFLES = PixelShuffleProp, PixelUnshuffleProp
 
 def moves_codes(node: Node) -> bool:
     """Whether it only picks or moves the values of its first input."""
-    is_transposing = node.op in ("transpose", "_np_transpose", "SwapAxis")
-    return keeps_levels(node) or is_transposing or isinstance(node.operator, SHUFFLES)
+    return keeps_levels(node) or node.op in TRANSPOSES or isinstance(node.operator, SHUFFLES)
 
 
 def passed_inputs(node: Node) -> tuple[Value, ...]:
