@@ -13,6 +13,7 @@ from mxops.ops.clip import clip as clip
 from mxops.ops.cross import cross as cross
 from mxops.ops.debug import debug as debug
 from mxops.ops.fake_quantize import fake_quantize as fake_quantize
+from mxops.ops.fake_quantize import fake_quantize_channels as fake_quantize_channels
 from mxops.ops.norm import norm as norm
 from mxops.ops.pixel_shuffle import pixel_shuffle as pixel_shuffle
 from mxops.ops.pixel_shuffle import pixel_unshuffle as pixel_unshuffle

@@ -139,7 +139,7 @@ def _engine_errors() -> dict[str, float]:
 def _report(name: str, errors: dict[str, float]) -> bool:
     agrees = all(error <= TOLERANCE for error in errors.values())
     cells = "".join(f"{path} {error:7.1e}  " for path, error in errors.items())
-    print(f"  {name:21}{cells}{'ok' if agrees else 'MISMATCH'}")
+    print(f"  {name:24}{cells}{'ok' if agrees else 'MISMATCH'}")
     return agrees
 
 

@@ -71,8 +71,13 @@ class RandomNet:
             [0.5, 1], 1 if axis is None else x.shape[1]
         )
         zero = {"zero_point": int(self.random.integers(2**self.bits))}
-        kind = self.pick([{}, {"signed": True}, zero])
-        return mxops.fake_quantize(symbol, self.parameter(steps), self.bits, axis=axis, **kind)
+        kind = self.pick([{}, {"signed": True}, zero, None])
+        if kind is None and axis is None and self.bits < 8:
+            lows = self.per_channel(x, -np.arange(2**self.bits))
+            return mxops.fake_quantize_channels(symbol, self.parameter(steps), lows, self.bits)
+        return mxops.fake_quantize(
+            symbol, self.parameter(steps), self.bits, axis=axis, **kind or {}
+        )
 
     def weights(self, shape, fan_in, axis=0):
         bits = self.weight_bits

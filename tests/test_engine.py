@@ -262,3 +262,33 @@ def test_a_forked_child_runs_a_model_that_its_parent_has_run():
                 np.testing.assert_array_equal(found, wanted[0][: len(found)])
     """
     run_code(code, OMP_NUM_THREADS="2")
+
+
+def padded(x, weights):
+    wide = S.pad(x, "constant", (0, 0, 0, 0, 1, 1, 1, 1), 0.5)
+    return S.Convolution(wide, weights((4, 64, 3, 3)), kernel=(3, 3), num_filter=4, no_bias=True)
+
+
+def along_rows(x, weights):
+    return S.FullyConnected(x, weights((4, SHAPE[3])), num_hidden=4, no_bias=True, flatten=False)
+
+
+def flattened(x, weights):
+    return S.FullyConnected(x, weights((4, np.prod(SHAPE[1:]))), num_hidden=4, no_bias=True)
+
+
+@pytest.mark.parametrize("layer", [padded, along_rows, flattened])
+def test_a_layer_that_needs_one_zero_point_after_many(layer):
+    random, step = np.random.default_rng(0), S.var("step", shape=(1,))
+    params = {"step": mx.nd.array([0.25]), "lows": -mx.nd.arange(64).reshape((1, 64, 1, 1)) % -8}
+
+    def weights(shape):
+        params["weight"] = mx.nd.array(random.uniform(-2, 2, shape))
+        return mxops.fake_quantize(S.var("weight", shape=shape), step, 4, True)
+
+    graph = layer(mxops.fake_quantize_channels(S.var("data"), step, S.var("lows"), 3), weights)
+    found, wanted = (
+        symbol.eval(mx.cpu(), data=mx.nd.array(images()), **arrays)[0].asnumpy()
+        for symbol, arrays in (pack(graph, params), (graph, params))
+    )
+    np.testing.assert_array_equal(found, wanted)

@@ -116,6 +116,31 @@ def test_weights_with_a_zero_point(tmp_path):
     assert kernels(path)["QLinearConv"] == 2
 
 
+def with_own_zeros(x):
+    lows = S.var("lows", shape=(1, 8, 1, 1))
+    levels = mxops.fake_quantize_channels(x, step(0.2), lows, 4)
+    weights = learned(4, 4)[0](S.var("weight", shape=(8, 8, 3, 3)), 8)
+    return S.Convolution(levels, weights, kernel=(3, 3), pad=(1, 1), num_filter=8)
+
+
+def test_a_zero_point_for_each_channel(tmp_path):
+    graph, path = with_own_zeros(with_own_zeros(S.var("data"))), tmp_path / "model.onnx"
+    graph = mxops.fake_quantize(graph, step(0.05), 8, signed=True)
+    params = random_parameters(graph, data=SHAPE)
+    params["lows"] = -mx.nd.array([0, 15, 3, 8, 1, 14, 7, 7]).reshape((1, 8, 1, 1))
+    to_onnx(graph, params, {"data": SHAPE}, path)
+    check_values(graph, params, path)
+    assert kernels(path)["QLinearConv"] == 1
+
+
+@pytest.mark.parametrize("zero", [-1, 0.5, 16])
+def test_a_zero_point_that_is_no_code(zero, tmp_path):
+    graph = with_own_zeros(S.var("data"))
+    params = random_parameters(graph, data=SHAPE) | {"lows": mx.nd.full((1, 8, 1, 1), -zero)}
+    with pytest.raises(ValueError, match="whole numbers from -15 to 0"):
+        to_onnx(graph, params, {"data": SHAPE}, tmp_path / "model.onnx")
+
+
 def test_filters_that_training_switched_off(tmp_path):
     graph, path = net(*learned(8, 8)), tmp_path / "model.onnx"
     params = random_parameters(graph, data=SHAPE)

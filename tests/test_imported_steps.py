@@ -39,6 +39,13 @@ def test_steps_do_not_decay_and_gains_stay(from_a_checkpoint, tmp_path):
         np.testing.assert_allclose(found[name], values, rtol=1e-6, err_msg=name)
 
 
+def test_zero_points_stay(tmp_path):
+    x = mx.nd.array(np.random.default_rng(0).random((64, 2, 8, 8)) - [[[0]], [[1]]])
+    copy = imported(quietly(ready(sequence(nn.Conv2D(4, 3)), x), x, 8, 4, ()), tmp_path)
+    (lows,) = copy.collect_params(".*lows").values()
+    assert lows.lr_mult == lows.wd_mult == 0
+
+
 def test_other_parameters_and_shared_ones_are_left_alone():
     quantizer, x = mxops.nn.LearnedQuantizer(4), mx.sym.var("x", dtype="float32")
     graph = quantizer(x) * mx.sym.var("theirs", wd_mult=0.5)

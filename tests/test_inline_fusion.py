@@ -7,6 +7,7 @@ from collections import Counter
 import mxops
 from mxops import extend
 from mxops.nn import LearnedQuantizer
+from mxops.nn._learned import ChannelQuantizer
 from mxops.testing import check_operator
 
 import mxnet as mx
@@ -36,9 +37,9 @@ def inlined(f, dtype="float32", *, as_weights=False):
     return mxops.inline(f(x), {} if as_weights else {"x": MAPS})
 
 
-def unfusable(graph):
+def unfusable(graph, grad_req="write"):
     """Forward and backward."""
-    executor = graph.simple_bind(mx.cpu(), x=MAPS)
+    executor = graph.simple_bind(mx.cpu(), grad_req, x=MAPS)
     return Counter(op for op in re.findall(r"Op:(\w+)", executor.debug_str()) if op not in FUSABLE)
 
 
@@ -86,6 +87,15 @@ def test_a_learned_quantizer_fuses_but_for_the_sum_of_its_steps_gradient(levels,
     if dtype == "float32":
         own = (node for node in nodes_of(graph) if node["name"].startswith(block.prefix))
         assert sum(node["op"] != "null" for node in own) == count
+
+
+def test_zero_points_per_channel_fuse():
+    lows = mx.gluon.Parameter("own_lows", "null", (1, 4, 1, 1))
+    graph = inlined(ChannelQuantizer(4, lows, "own_"))
+    gradients = {name: "null" if name == lows.name else "write" for name in graph.list_inputs()}
+    assert unfusable(graph, gradients) == STEP_GRADIENT
+    own = (node for node in nodes_of(graph) if node["name"].startswith("own_"))
+    assert sum(node["op"] != "null" for node in own) == 12
 
 
 @pytest.mark.parametrize(("bits", "count"), [(1, 2), (2, 10)])

@@ -52,14 +52,31 @@ def tails(seed, sizes=1):
     return mx.nd.array(values * np.reshape(sizes, (-1, 1, 1)))
 
 
-def test_channels_of_opposite_signs_each_get_all_levels():
+@pytest.mark.parametrize("bits", [4, 8])
+def test_channels_of_opposite_signs_each_get_all_levels(bits):
     layer = ready(nn.Conv2D(16, 1), tails(0))
     alike, opposite = (
-        decibels(quietly(layer, tails(0, signs), 32, 4, ())(other), layer(other))
+        decibels(quietly(layer, tails(0, signs), 32, bits, ())(other), layer(other))
         for signs in (1, [1, -1] * 8)
         for other in [tails(1, signs)]
     )
     assert opposite > alike - 2
+
+
+def spans(seed, starts):
+    values = np.random.default_rng(seed).random((8, 16, 24, 24))
+    return mx.nd.array(values + np.reshape(starts, (-1, 1, 1)))
+
+
+def test_each_channel_gets_levels_where_its_values_lie(held):
+    """No one zero point suits these, on whichever side their signs are turned."""
+    starts = [0, -0.5] * 8
+    layer = held(ready(sequence(nn.Conv2D(16, 3, padding=1)), spans(0, 0)), spans(0, 0))
+    copy, other = quietly(layer, spans(0, starts), 32, 4, ()), spans(1, starts)
+    error = (copy(other) - layer(other)).asnumpy().std()
+    (weight,) = (each.data().asnumpy() for each in layer.collect_params(".*weight").values())
+    ideal = np.sqrt(np.square(weight).sum() / 16 / 12) / 15
+    assert error < 1.25 * ideal  # With one zero point, half of the channels lose a bit: 1.6.
 
 
 def test_steps_follow_the_ranges_as_far_as_the_weights_allow():
@@ -67,7 +84,7 @@ def test_steps_follow_the_ranges_as_far_as_the_weights_allow():
     pixels = np.random.default_rng(0).exponential(size=(100_000, 16)) * ([1, 4] * 8)
     channels = Channels([pixels.astype(np.float32)], np.ones((1, 1, 1, 16), np.float32))
     for widths, ratio in ((16, 4), 4), ((2, 6), 2):
-        gains = channels._best_gains(*widths)
+        gains, _ = channels._best_gains(*widths, own_zeros=False)
         assert gains[::2].mean() / gains[1::2].mean() == pytest.approx(ratio, rel=0.2)
 
 
@@ -271,7 +288,8 @@ def test_patches_times_filters_are_the_layer(transposed, groups, channels_last):
     np.testing.assert_array_equal(geometry.weight(by_filter), weight)
 
 
-def test_a_negative_gain_passes_padding_but_no_activation():
+@pytest.mark.parametrize("bits", [4, 8])
+def test_padding_passes_zero_points_and_negative_gains(bits):
     signs = [1, -1] * 8
     first = nn.Conv2D(16, 1, use_bias=False)
 
@@ -280,7 +298,10 @@ def test_a_negative_gain_passes_padding_but_no_activation():
 
     net = ready(Wired(wiring, first=first, second=nn.Conv2D(16, 3)), x := tails(0, signs))
     first.weight.set_data(mx.nd.eye(16).reshape((16, 16, 1, 1)))
-    copy = quietly(net, x, 8, 4, "first")
-    assert (np.sign(copy.second.input_gain.data().asnumpy()).ravel() == signs).all()
+    copy = quietly(net, x, 8, bits, "first")
+    if bits == 8:
+        assert (np.sign(copy.second.input_gain.data().asnumpy()).ravel() == signs).all()
+    else:
+        assert copy.second.input_quantizer.levels == "uint4zc"
     symbol, _ = mxops.export.to_packed(copy, copy, {"data": x.shape}, verbose=False)
     assert "Pad" not in {node["op"].title() for node in json.loads(symbol.tojson())["nodes"]}

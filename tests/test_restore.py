@@ -51,7 +51,14 @@ def test_all_is_restored(held, tmp_path):
     net = held(trained(), X)
     saved = quietly(net, X, 4, 6)
     names = " ".join(values_of(saved))
-    for part in ("6z", "inner_x_gain", "inner_added_bias", "shared_x1_", "shared_weight_int4"):
+    for part in (
+        "6zc",
+        "inner_x_lows",
+        "inner_x_gain",
+        "inner_added_bias",
+        "shared_x1_",
+        "shared_weight_int4",
+    ):
         assert part in names
     saved.save_parameters(str(tmp_path / "saved.params"))
     before = values_of(net)
@@ -163,9 +170,8 @@ def test_gains_before_padding_are_verified():
     assert '"Pad"' not in graph.tojson()
 
 
-def test_it_trains_with_its_gains_held(stored):
-    """oneDNN cannot train a transposed layer with computed weights (docs/layers.md)."""
-    copy = quietly(stored(trained(), X), X, 4, 6, skip="up")
+def test_it_trains_with_its_constants_held(stored):
+    copy = quietly(stored(trained(), X), X, 4, 6)
     before = values_of(copy)
     trainer = mx.gluon.Trainer(copy.collect_params(), "adam", {"wd": 0.01})
     with mx.autograd.record():
@@ -173,5 +179,5 @@ def test_it_trains_with_its_gains_held(stored):
     loss.backward()
     trainer.step(1)
     changed = {name for name, value in values_of(copy).items() if (value != before[name]).any()}
-    assert changed == {name for name in before if not name.endswith("_gain")}
+    assert changed == {name for name in before if not name.endswith(("_gain", "_lows"))}
     assert len(steps_of(copy)) > 8

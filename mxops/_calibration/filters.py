@@ -11,8 +11,8 @@ from mxops._core import Array
 
 import numpy as np
 
-FEWEST_PATCHES, MOST_PATCHES = 12_000, 32_000
-USUAL_PATCH_VALUES, MOST_PATCH_VALUES = 2**24, 2**26
+FEWEST_PATCHES, MOST_PATCHES = 12_000, 64_000
+USUAL_PATCH_VALUES, MOST_PATCH_VALUES = 2**25, 2**26
 """A narrow layer can afford more patches, and a very wide one only fewer."""
 WIDEST = 8192
 """The covariance of more inputs would take too much memory and time."""

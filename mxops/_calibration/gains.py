@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from mxops._calibration.inputs import InputLevels, fit_levels
+from mxops._calibration.inputs import InputLevels, fit_levels, fit_step
 from mxops._calibration.magnitudes import Magnitudes
 from mxops._core import Array
 
@@ -24,6 +24,8 @@ UNEVEN_WEIGHTS = 1.5
 """Gains give a filter's weights longer tails, and so more noise than their power tells."""
 WEIGHT_NOISE_DOUBT = 2
 """An estimate that gains lower the weights' noise is believed only beyond this factor."""
+BITS_WITH_OWN_ZEROS = range(2, 8)
+"""ONNX has one zero point for all channels, and takes a bit more to hold all their levels."""
 ROUNDS = 5
 """Of choosing each channel's step, given those of the others."""
 
@@ -50,50 +52,70 @@ class Channels:
             self.importance += 1
         self._groups = len(filters)
 
-    def levels(self, bits: int, gains: Array | None) -> InputLevels:
+    def levels(self, bits: int, gains: Array | None, zeros: Array | None = None) -> InputLevels:
         gains = np.ones_like(self.peaks) if gains is None else gains
-        return fit_levels(self.pixels, bits, gains, self.importance / gains**2)
+        given = self.pixels, bits, gains, self.importance / gains**2
+        return fit_levels(*given) if zeros is None else fit_step(*given, zeros)
 
     def choose(
-        self, weight_bits: int, bits: int, is_costly: bool = False
+        self, weight_bits: int, bits: int, is_costly: bool = False, *, own_zeros: bool = False
     ) -> tuple[Array | None, InputLevels]:
-        """The gains, if they are worth having, and the levels that go with the choice."""
+        """The gains, if they are worth having, and the levels that go with the choice.
+
+        `own_zeros` allows a zero point for each channel.
+        """
         plain = self.levels(bits, None)
         before = self._weight_noise(weight_bits, np.ones_like(self.peaks))
         noise = plain.error + before
         share = max(LEAST_SHARE_SAVED, float(np.median(self.doubts)))
         least = max(share * noise, LEAST_COSTLY_SAVING * is_costly)
-        if noise > least and (gains := self._best_gains(weight_bits, bits)) is not None:
-            levels, after = self.levels(bits, gains), self._weight_noise(weight_bits, gains)
+        own_zeros &= bits in BITS_WITH_OWN_ZEROS
+        if noise > least and (best := self._best_gains(weight_bits, bits, own_zeros)):
+            gains, zeros = best
+            levels, after = self.levels(bits, gains, zeros), self._weight_noise(weight_bits, gains)
             after = UNEVEN_WEIGHTS * float(np.clip(before, after, WEIGHT_NOISE_DOUBT * after))
             if noise - levels.error - after > least:
                 return gains, levels
         return None, plain
 
-    def _best_gains(self, weight_bits: int, bits: int) -> Array | None:
+    def _best_gains(
+        self, weight_bits: int, bits: int, own_zeros: bool
+    ) -> tuple[Array, Array | None] | None:
         """Those of the least noise in the output, from the input's and the weights' rounding.
 
         Fine weights let a step follow its channel's range. Coarse ones must keep alike in size.
+        With them come the channels' own zero points, if they are to have any.
         """
         sizes, top = np.sqrt(self.importance), 2**bits - 1
         if np.count_nonzero(influence := self.peaks * sizes) < 2:
             return None
         scales = sizes / influence.max()  # So a unit of any channel does the same to the output.
         magnitudes = Magnitudes(self.pixels, scales.astype(np.float32), top, self.doubts)
-        errors, candidates = magnitudes.errors, magnitudes.steps**2
-        details = self.details * scales**2
-        rate = WEIGHT_NOISE / 4.0**weight_bits * self._groups / len(sizes)
-        squares = candidates[errors.argmin(axis=1)]
+        if own_zeros and magnitudes.has_negatives:
+            errors, zeros = magnitudes.with_own_zero_points()
+            gains, chosen = self._balanced(weight_bits, top, scales, magnitudes.steps, errors)
+            return gains, zeros[np.arange(len(gains)), chosen]
+        errors, is_mirrored = magnitudes.with_one_zero_point()
+        gains, _ = self._balanced(weight_bits, top, scales, magnitudes.steps, errors)
+        return np.where(is_mirrored, -gains, gains), None
+
+    def _balanced(
+        self, weight_bits: int, top: int, scales: Array, steps: Array, errors: Array
+    ) -> tuple[Array, Array]:
+        """The gains, and which of the steps each channel has with them."""
+        candidates, details = steps**2, self.details * scales**2
+        rate = WEIGHT_NOISE / 4.0**weight_bits * self._groups / len(scales)
+        chosen = errors.argmin(axis=1)
         for _ in range(ROUNDS):
+            squares = candidates[chosen]
             # A wide step coarsens the others' weights, and a narrow one lifts its own input.
             from_weights = np.outer(self._of_others(details / squares), candidates)
             from_weights += np.outer(self._of_others(squares) * details, 1 / candidates)
-            squares = candidates[(errors + rate * from_weights).argmin(axis=1)]
-        gains = scales / np.sqrt(squares)
+            chosen = (errors + rate * from_weights).argmin(axis=1)
+        gains = scales / steps[chosen]
         unused = np.minimum(np.median(gains[gains > 0]), _ratio(top, self.peaks, np.inf))
         gains = np.where(gains > 0, gains, unused)
-        gains /= np.exp(np.log(gains).mean())
-        return np.where(magnitudes.is_mirrored, -gains, gains).astype(np.float32)
+        return (gains / np.exp(np.log(gains).mean())).astype(np.float32), chosen
 
     def _of_others(self, values: Array) -> Array:
         """For each channel, the sum over the rest of its group."""

@@ -60,6 +60,11 @@ class Geometry:
         return self.weight_shape[0]
 
     @property
+    def slides_over_planes(self) -> bool:
+        """Whether it is a convolution with the channels first."""
+        return bool(self.stride) and not self.channels_last
+
+    @property
     def step_axis(self) -> int:
         """The axis of the weights that runs over the filters."""
         if not self.transposed or 1 < self.groups == self.channels == self.filter_count:
@@ -126,8 +131,9 @@ class Geometry:
 
     def _by_filter(self, y: Array) -> Array:
         """The output in three axes, with the filters in the middle."""
-        is_first = self.stride and not self.channels_last
-        return y.reshape(*y.shape[:2], -1) if is_first else y.reshape(-1, self.filter_count, 1)
+        if self.slides_over_planes:
+            return y.reshape(*y.shape[:2], -1)
+        return y.reshape(-1, self.filter_count, 1)
 
     def outputs(self, y: Array, places: Array) -> Array:
         """By group, place and filter."""

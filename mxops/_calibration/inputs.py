@@ -26,6 +26,8 @@ class InputLevels:
     """The mean squared error of each channel times its importance, summed."""
     signed: bool = False
     zero_point: int = 0
+    zero_points: Array | None = None
+    """For each channel, in place of the one."""
 
     @property
     def arguments(self) -> dict[str, Any]:
@@ -45,6 +47,25 @@ def fit_levels(pixels: Sequence[Array], bits: int, gains: Array, importance: Arr
             return InputLevels(1, magnitude * scale, sign_error * scale**2, signed=True)
     is_signed = bits > 1 and zero == 2 ** (bits - 1)
     return InputLevels(bits, step * scale, error * scale**2, is_signed, 0 if is_signed else zero)
+
+
+def fit_step(
+    pixels: Sequence[Array], bits: int, gains: Array, importance: Array, zero_points: Array
+) -> InputLevels:
+    """The same, where each channel has its zero point already."""
+    values, channels, shares = _sample(pixels, gains.astype(np.float32))
+    top, weights = 2**bits - 1, shares * importance[channels]
+    low, high = -zero_points[channels], top - zero_points[channels]
+
+    def error(step: float) -> float:
+        scaled = values / step
+        squares = np.square(np.rint(scaled.clip(low, high)) - scaled)
+        return float(weights @ np.where(squares > 1 / 4, clipping_cost(top) * squares, squares))
+
+    best = float(np.abs(values).max()) / top
+    for octaves in (np.arange(-5.0, 2), np.arange(-3, 4) / 4, np.arange(-2, 3) / 16):
+        best = min(best * 2**octaves, key=lambda step: error(step) * step**2)
+    return InputLevels(bits, best, error(best) * best**2, zero_points=zero_points)
 
 
 def clipping_cost(top: int) -> float:

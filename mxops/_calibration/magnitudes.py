@@ -24,25 +24,42 @@ class Magnitudes:
 
     def __init__(self, pixels: Sequence[Array], scales: Array, top: int, doubts: Array) -> None:
         """A channel's doubt is the chance that on other data it will be like any other."""
-        self._top = top
+        self._top, self._doubts = top, doubts
         self.steps = 4 * 2 ** (-np.arange(BINS) / BINS_PER_OCTAVE) / top
         """The candidates."""
         counts = sum(_counted(part * scales) for part in pixels)
-        shares = np.asarray(counts / sum(map(len, pixels)))
-        zeros = np.unique(np.linspace(0, top // 2, ZERO_POINTS).round())
-        costs = [
-            np.concatenate([self._costs(top - zero), self._costs(zero)])
-            for zero in (zeros if shares[:, 1].any() else [0])
-        ]
-        both_ways = np.stack([shares, shares[:, ::-1]]).reshape(2, len(shares), -1)
-        least = np.array([(both_ways @ each).min(axis=2) for each in costs])
-        best = least.min(axis=1).sum(axis=1).argmin()
-        self.is_mirrored: Array = least[best, 1] < (1 - LEAST_SAVING) * least[best, 0]
-        """With their long tails on the same side, channels make the most of one zero point."""
-        shares = np.where(self.is_mirrored[:, None], both_ways[1], both_ways[0])
-        shares += doubts[:, None] * (shares.mean(axis=0) - shares)
-        self.errors: Array = shares @ costs[best]
-        """By channel and step, at the zero point that suits them all best."""
+        self._shares = np.asarray(counts / sum(map(len, pixels)))
+        self.has_negatives = bool(self._shares[:, 1].any())
+        last = top // 2 if self.has_negatives else 0
+        self._zeros = np.unique(np.linspace(0, last, ZERO_POINTS).round())
+        self._by_zero = np.array([[*self._costs(top - z), *self._costs(z)] for z in self._zeros])
+        both_ways = self._shares, self._shares[:, ::-1]
+        self._least = np.array([self._errors(shares).min(axis=2) for shares in both_ways])
+        """The errors at the best step: plain and mirrored, by zero point and channel."""
+
+    def with_one_zero_point(self) -> tuple[Array, Array]:
+        """The errors by channel and step, and which channels to mirror for that.
+
+        With their long tails on the same side, channels make the most of the one zero point.
+        """
+        best = self._least.min(axis=0).sum(axis=1).argmin()
+        is_mirrored = self._least[1, best] < (1 - LEAST_SAVING) * self._least[0, best]
+        return self._doubted_errors(is_mirrored)[best], is_mirrored
+
+    def with_own_zero_points(self) -> tuple[Array, Array]:
+        """By channel and step: the errors, and the zero points that give those."""
+        is_mirrored = self._least.min(axis=1).argmin(axis=0) == 1
+        errors = self._doubted_errors(is_mirrored)
+        zeros = self._zeros[errors.argmin(axis=0)]
+        return errors.min(axis=0), np.where(is_mirrored[:, None], self._top - zeros, zeros)
+
+    def _doubted_errors(self, is_mirrored: Array) -> Array:
+        shares = np.where(is_mirrored[:, None, None], self._shares[:, ::-1], self._shares)
+        return self._errors(shares + self._doubts[:, None, None] * (shares.mean(axis=0) - shares))
+
+    def _errors(self, shares: Array) -> Array:
+        """By zero point, channel and step."""
+        return np.asarray(shares.reshape(len(shares), -1) @ self._by_zero)
 
     def _costs(self, levels: float) -> Array:
         """By bin and step, with so many levels on that side of zero."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from mxops._core import Array
 
@@ -23,10 +23,24 @@ class Grid:
     gain: int = 1
     """Apart from the step, because a quantizer that multiplies by 3 does not divide by 1/3."""
     axis: int | None = None
+    windows: Array | None = None
+    """If each slice of axis 1 uses only half of the codes: how many of them lie below `zero`."""
 
     @property
     def key(self) -> object:
-        return self.bits, self.step.tobytes(), self.zero, self.gain, self.axis
+        windows = None if self.windows is None else self.windows.tobytes()
+        return self.bits, self.step.tobytes(), self.zero, self.gain, self.axis, windows
+
+    @property
+    def without_windows(self) -> Grid:
+        return self if self.windows is None else replace(self, windows=None)
+
+    @property
+    def in_use(self) -> tuple[int, Array]:
+        """The top code and the zero point, or one for each channel, in the fewest bits."""
+        if self.windows is None:
+            return self.top, np.asarray(self.zero, float)
+        return self.top // 2, self.windows
 
     @property
     def top(self) -> int:

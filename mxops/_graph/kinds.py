@@ -10,7 +10,7 @@ from mxops._core import UNKNOWN, Array, Operator, Rearrangement, Reduction, Shap
 from mxops._graph.graph import CUSTOM, VARIABLE, Node, Value
 from mxops.ops.clip import ClipProp
 from mxops.ops.debug import DebugProp
-from mxops.ops.fake_quantize import FakeQuantizeProp
+from mxops.ops.fake_quantize import FakeQuantizeChannelsProp, StepQuantizer
 from mxops.ops.pixel_shuffle import PixelShuffleProp
 from mxops.ops.quantize import (
     FULL_PRECISION,
@@ -247,7 +247,7 @@ class Quantize:
 
     @classmethod
     def of(cls, node: Node) -> Quantize | None:
-        kinds = (SignProp, QuantizeActivationProp, QuantizeWeightProp, FakeQuantizeProp)
+        kinds = (SignProp, QuantizeActivationProp, QuantizeWeightProp, StepQuantizer)
         if not isinstance(operator := node.operator, kinds):
             return None
         return cls(operator, getattr(operator, "bits", 1))
@@ -256,7 +256,13 @@ class Quantize:
     def is_pointwise(self) -> bool:
         """Whether it treats each element alike, wherever that is and whatever the others are."""
         has_axis = getattr(self.operator, "axis", None) is not None
-        return not has_axis and not isinstance(self.operator, QuantizeWeightProp)
+        looks_around = isinstance(self.operator, (QuantizeWeightProp, FakeQuantizeChannelsProp))
+        return not has_axis and not looks_around
+
+    @property
+    def treats_pixels_alike(self) -> bool:
+        """With the channels first."""
+        return self.is_pointwise or isinstance(self.operator, FakeQuantizeChannelsProp)
 
     @property
     def keeps_zero(self) -> bool:

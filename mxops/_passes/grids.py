@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 
-from mxops._graph import Graph, Grid, Node, Value
+from mxops._graph import CUSTOM, Graph, Grid, Node, Value
 from mxops._graph.grid import MAX_BITS
 from mxops._graph.kinds import Concat, Pad, Pool, Quantize, is_identity, keeps_levels
 from mxops._passes.fold import compute_constants
-from mxops.ops.fake_quantize import FakeQuantizeProp
+from mxops.ops.fake_quantize import FakeQuantizeChannelsProp, FakeQuantizeProp
 from mxops.ops.quantize import QuantizeActivationProp, QuantizeWeightProp
 
 import numpy as np
@@ -23,12 +23,32 @@ def mark_grids(graph: Graph) -> None:
             node.output.grid = grid if is_identity(node) else _passed_on(node, grid)
 
 
+def clip_before_windows(graph: Graph) -> None:
+    """For a runtime that has one zero point for all channels. The values stay the same."""
+    for node in graph:
+        grid = node.output.grid
+        if not grid or grid.windows is None:
+            continue
+        node.output.grid = grid.without_windows
+        if not isinstance(node.operator, FakeQuantizeChannelsProp):
+            continue
+        (data, step, lows), (top, windows) = node.inputs, grid.in_use
+        for side, level in (("maximum", -windows), ("minimum", top - windows)):
+            bounds = (level * grid.step).reshape(lows.shape).astype(data.dtype)
+            bound = graph.add_parameter(f"{node.name}_{side}_bound", bounds)
+            data = graph.add(f"broadcast_{side}", f"{node.name}_{side}", data, bound)
+            data.typed_like(node.output)
+        plain = FakeQuantizeProp(bits=grid.bits, zero_point=grid.zero)
+        node.become(CUSTOM, data, step, op_type=plain.op_type, **plain.attributes())
+
+
 def share_quantizers(graph: Graph) -> None:
     """Layers that quantize one value alike then read the same codes."""
     first: dict[object, Value] = {}
     for node in graph:
         value = node.output
-        if (kind := Quantize.of(node)) and kind.is_pointwise and value.grid and not value.is_output:
+        kind = Quantize.of(node)
+        if kind and kind.treats_pixels_alike and value.grid and not value.is_output:
             earlier = first.setdefault((node.inputs[0], node.label, value.grid.key), value)
             if earlier is not value:
                 graph.replace(value, earlier)
@@ -54,6 +74,12 @@ def _stated(node: Node, quantizer: Quantize) -> Grid | None:
         if operator.is_binary:
             return Grid(1, np.array(2 * step), 0.5, 1, axis)
         return Grid(bits, step, -operator.bounds[0], 1, axis)
+    if isinstance(operator, FakeQuantizeChannelsProp):
+        steps, lows = (value.constant for value in node.inputs[1:])
+        if steps is None or lows is None or bits == MAX_BITS:
+            return None
+        windows = np.abs(lows.astype(float).ravel())
+        return Grid(bits + 1, steps.astype(float).reshape(()), operator.top, windows=windows)
     return Grid(1, np.array(2.0), 0.5)
 
 
@@ -62,6 +88,7 @@ def _passed_on(node: Node, grid: Grid) -> Grid | None:
     if grid.axis is not None:
         return None
     is_shared = all(value.grid and value.grid.key == grid.key for value in node.inputs)
+    grid = grid.without_windows
     if keeps_levels(node) or (Concat.of(node) and is_shared):
         return grid
     if pad := Pad.of(node):

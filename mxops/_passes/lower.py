@@ -14,7 +14,7 @@ from mxops._graph import Graph, Node, Value
 
 import mxnet as mx
 
-WITH_OWN_GRADIENT = frozenset({"elemwise_div", "exp"})
+WITH_OWN_GRADIENT = frozenset({"elemwise_div", "elemwise_sub", "exp"})
 """Some of the operators that read the incoming gradient, and don't just hand on its array."""
 
 

@@ -36,7 +36,8 @@ def fold_padding(graph: Graph) -> None:
         if min(max(node.settings["stride"]), max(node.settings["dilate"])) > 1:
             continue  # oneDNN can get the padding of such a one wrong.
         quantizer = Quantize.of(linear.data.producer)
-        is_passed = quantizer and quantizer.keeps_zero and _own_quantizer(linear.data)
+        can_pass = quantizer and quantizer.keeps_zero and quantizer.treats_pixels_alike
+        is_passed = can_pass and linear.data.sole_reader
         reader = linear.data.producer if is_passed else node
         padding = reader.inputs[0].producer
         pad = Pad.of(padding)

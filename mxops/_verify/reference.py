@@ -10,7 +10,7 @@ from mxops._graph.graph import upstream
 from mxops._graph.kinds import can_jump, source_of_levels
 from mxops._graph.stand_ins import compute_in
 from mxops._targets.result import Export
-from mxops.ops.fake_quantize import FakeQuantizeProp
+from mxops.ops.fake_quantize import StepQuantizer
 
 import numpy as np
 
@@ -53,7 +53,7 @@ class Reference:
         return any(
             np.count_nonzero(np.diff(array.ravel()) == 0) > IDLE_SHARE * (array.size - 1)
             for value, array in self.arrays.items()
-            if isinstance(value.producer.operator, FakeQuantizeProp)
+            if isinstance(value.producer.operator, StepQuantizer)
         )
 
     def mismatches(

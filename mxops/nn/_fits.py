@@ -13,7 +13,7 @@ from mxops._core import Array
 from mxops.nn import _additions as additions
 from mxops.nn._sites import Additions, Arrival, Call, Site
 from mxops.nn._trees import assign
-from mxops.ops.fake_quantize import fake_quantize
+from mxops.ops.fake_quantize import fake_quantize, fake_quantize_channels
 from mxops.ops.quantize import FULL_PRECISION
 
 import mxnet as mx
@@ -102,7 +102,10 @@ class Fit:
         levels = self.levels.get(arrival.call) or max(own, key=lambda e: e.step, default=None)
         if levels is None:
             return x
-        return fake_quantize(x, self._like_weights(np.array([levels.step])), **levels.arguments)
+        step = self._like_weights(np.array([levels.step]))
+        if (lows := self._lows(levels)) is None:
+            return fake_quantize(x, step, **levels.arguments)
+        return fake_quantize_channels(x, step, self._like_weights(lows), levels.bits)
 
     def product(self, arrival: Arrival) -> Any:
         return _computed(arrival, self.quantized(arrival), *self._rounded)
@@ -126,8 +129,9 @@ class Fit:
         for site, each in made.items():
             own = {call.number: levels for call, levels in self.levels.items() if call.site is site}
             for number, levels in own.items():
+                call = number if len(own) > 1 else None
                 each.input_quantizers[number] = additions.input_quantizer(
-                    site, number if len(own) > 1 else None, levels.step, **levels.arguments
+                    site, call, levels.step, self._lows(levels), **levels.arguments
                 )
             if self.gains is not None and self.geometry:
                 gains = self.gains.reshape(self.geometry.gain_shape)
@@ -138,6 +142,11 @@ class Fit:
             elif shifts is not None:
                 each.bias = additions.bias(site, shifts.asnumpy())
         return made
+
+    def _lows(self, levels: InputLevels) -> Array | None:
+        if levels.zero_points is None or self.geometry is None:
+            return None
+        return np.asarray(-levels.zero_points.reshape(self.geometry.gain_shape))
 
     def _like_weights(self, values: Array) -> Any:
         return mx.nd.array(values, self._array.context, self._array.dtype)

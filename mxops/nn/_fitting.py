@@ -120,7 +120,9 @@ class Fitter:
             levels = channels.levels(bits, fit.gains)
         else:
             is_costly = source is not None and source.sole_reader is None
-            fit.gains, levels = channels.choose(fit.weight_bits, bits, is_costly)
+            fit.gains, levels = channels.choose(
+                fit.weight_bits, bits, is_costly, own_zeros=geometry.slides_over_planes
+            )
         if fit.gains is None and source is not None:  # An export can then encode the value once.
             levels = self._plain_levels.setdefault((source, bits), levels)
         fit.levels[call] = levels

@@ -12,6 +12,7 @@ from mxops._graph.kinds import Linear, Quantize, has_open_extent, weight_chain
 from mxops.nn._learned import LearnedQuantizer, widest
 from mxops.nn._sites import EMBEDDING, HAS_QUANTIZERS, Additions, Site, StoredNames
 from mxops.nn._trees import has_weights
+from mxops.ops.fake_quantize import StepQuantizer
 
 from mxnet import gluon
 
@@ -98,7 +99,8 @@ def _layer_site(block: gluon.SymbolBlock, graph: Graph, node: Node) -> GraphSite
     weight = parameters.get(chain[-1].name) if chain[-1].is_variable else None
     bias = parameters.get(biases[0].name) if biases and biases[0].is_variable else None
     obstacle = ""
-    if any(Quantize.of(v.producer) for v in chain) or x.producer.label == "mxops_fake_quantize":
+    has_input_step = isinstance(x.producer.operator, StepQuantizer)
+    if has_input_step or any(Quantize.of(value.producer) for value in chain):
         obstacle = HAS_QUANTIZERS
     elif weight is None:
         obstacle = "its weights are no parameter"

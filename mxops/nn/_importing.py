@@ -1,6 +1,6 @@
 """Gives our parameters their multipliers back in a `SymbolBlock`, where Gluon would drop them.
 
-Weight decay would then pull each step's logarithm to 0, and the gains would train.
+Weight decay would then pull each step's logarithm to 0, and the constants would train.
 """
 
 from __future__ import annotations
@@ -10,11 +10,11 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from mxops.nn._learned import STEP_NAME
+from mxops.nn._learned import LOWS, STEP_NAME
 
 from mxnet import gluon
 
-OURS = re.compile(rf"({STEP_NAME}|_x_gain)$")
+OURS = re.compile(rf"({STEP_NAME}|_x_gain|_x\d*_{LOWS})$")
 
 _stock_init = gluon.SymbolBlock.__init__
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-from mxops.ops.fake_quantize import FakeQuantizeProp, fake_quantize
+from mxops.ops.fake_quantize import FakeQuantizeProp, fake_quantize, fake_quantize_channels
 
 import mxnet as mx
 import numpy as np
@@ -16,8 +16,9 @@ from mxnet.gluon.utils import shape_is_known
 
 NORMAL_MAGNITUDE = math.sqrt(2 / math.pi)
 """The mean magnitude of standard normal values."""
-STEP_NAME = r"(u?int\d+(?:z\d+)?)_log_step"
+STEP_NAME = r"(u?int\d+(?:z\d+|zc)?)_log_step"
 """How the name of a step's parameter ends, with a group for its levels."""
+LOWS = "lows"
 
 
 class LearnedQuantizer(gluon.HybridBlock):
@@ -60,8 +61,7 @@ class LearnedQuantizer(gluon.HybridBlock):
 
     @property
     def log_step(self) -> gluon.Parameter:
-        (parameter,) = self._reg_params.values()
-        return parameter
+        return self._reg_params[f"{self.levels}_log_step"]
 
     @property
     def step(self) -> npt.NDArray[Any]:
@@ -85,10 +85,12 @@ class LearnedQuantizer(gluon.HybridBlock):
             self.log_step.shape = (weight.shape[self.axis],)
 
     def hybrid_forward(self, F: Any, x: Any, **parameters: Any) -> Any:
-        (log_step,) = parameters.values()
-        step = F.exp(log_step.as_nd_ndarray(), name="step")
+        step = F.exp(parameters.pop(f"{self.levels}_log_step").as_nd_ndarray(), name="step")
         if type(x) is not type(x.as_nd_ndarray()):
             step = step.as_np_ndarray()
+        return self._quantized(x, step, **parameters)
+
+    def _quantized(self, x: Any, step: Any, **_: Any) -> Any:
         levels = self.bits, self.signed, self.axis
         return fake_quantize(x, step, *levels, name="fwd", zero_point=self.zero_point)
 
@@ -98,9 +100,28 @@ class LearnedQuantizer(gluon.HybridBlock):
         return f"{type(self).__name__}({settings}{zero})"
 
 
+class ChannelQuantizer(LearnedQuantizer):
+    """With a constant lowest level for each channel, which `quantize` finds."""
+
+    def __init__(self, bits: int, lows: gluon.Parameter, prefix: str) -> None:
+        super().__init__(bits, prefix=prefix)
+        self.lows = lows
+        self.params.update({lows.name: lows})
+
+    @property
+    def levels(self) -> str:
+        return f"uint{self.bits}zc"
+
+    def _quantized(self, x: Any, step: Any, **parameters: Any) -> Any:
+        return fake_quantize_channels(x, step, parameters[LOWS], self.bits, name="fwd")
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(bits={self.bits})"
+
+
 def levels_named(name: str) -> dict[str, Any]:
     """The inverse of `LearnedQuantizer.levels`, as its arguments."""
-    bits, _, zero = name.partition("int")[2].partition("z")
+    bits, _, zero = name.removesuffix("zc").partition("int")[2].partition("z")
     return {"bits": int(bits), "signed": name.startswith("int"), "zero_point": int(zero or 0)}
 
 

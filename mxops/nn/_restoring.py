@@ -11,7 +11,7 @@ from typing import Any
 from mxops._core import Array
 from mxops._graph.files import read_parameters
 from mxops.nn import _additions as additions
-from mxops.nn._learned import STEP_NAME, levels_named
+from mxops.nn._learned import LOWS, STEP_NAME, levels_named
 from mxops.nn._models import find_sites, float_copy, install
 from mxops.nn._sites import Additions, Site, StoredNames
 from mxops.nn._trees import assign, walk
@@ -95,10 +95,15 @@ class _Stored:
 
 def _input_side(site: Site, names: Sequence[StoredNames], stored: _Stored) -> Additions:
     made = Additions()
+    lows = dict(stored.matching([each.input_quantizer + LOWS for each in names]))
     for (call, levels), logarithm in stored.matching(
         [n.input_quantizer + STEP_NAME for n in names]
     ):
-        quantizer = additions.input_quantizer(site, call or None, 1, **levels_named(levels))
+        quantizer = additions.input_quantizer(
+            site, call or None, 1, lows.get(call), **levels_named(levels)
+        )
+        if quantizer.levels != levels:
+            raise stored.misfit(f"its steps and its lowest levels for {site.name} don't match")
         assign(quantizer.log_step, logarithm)
         made.input_quantizers[int(call or 0)] = quantizer
     for _, gains in stored.matching([each.input_gain for each in names]):

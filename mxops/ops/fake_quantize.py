@@ -5,12 +5,15 @@ from __future__ import annotations
 from typing import Annotated, ClassVar
 
 from mxops._core import Launch, Operator, Parameters, Shape, Spec, Tensor, straight_through
+from mxops._core.launch import Arguments
 from mxops._core.literals import Literal
 from mxops._core.parameters import Flag, OptionalAxis, integer, literal, require
 from mxops._core.reduction import grouping
-from mxops._core.shapes import resolve_axes
+from mxops._core.shapes import replace, resolve_axes
 from mxops._runtime.calling import Data, apply
 from mxops.ops.quantize import binary_sign
+
+import numpy as np
 
 
 def _bits(value: Literal) -> int:
@@ -23,12 +26,18 @@ def _zero_point(value: Literal) -> int:
     return integer(value, least=0)
 
 
-class FakeQuantizeProp(Operator, op_type="mxops_fake_quantize"):
-    arguments = ("data", "step")
+class StepQuantizer(Operator):
+    """Its second input is the step."""
+
     keeps_shape = True
-    example: ClassVar[Parameters] = {"bits": 3, "signed": True, "axis": 1}
 
     bits: Annotated[int, literal("an integer from 1 to 16", _bits)]
+
+
+class FakeQuantizeProp(StepQuantizer, op_type="mxops_fake_quantize"):
+    arguments = ("data", "step")
+    example: ClassVar[Parameters] = {"bits": 3, "signed": True, "axis": 1}
+
     signed: Flag = False
     axis: OptionalAxis = None
     zero_point: Annotated[int, literal("an integer >= 0", _zero_point)] = 0
@@ -85,6 +94,46 @@ class FakeQuantizeProp(Operator, op_type="mxops_fake_quantize"):
         return self._launch("fake_quantize_backward", x)
 
 
+class FakeQuantizeChannelsProp(StepQuantizer, op_type="mxops_fake_quantize_channels"):
+    arguments = ("data", "step", "lows")
+    example: ClassVar[Parameters] = {"bits": 3}
+
+    @property
+    def top(self) -> int:
+        return (1 << self.bits) - 1
+
+    def infer(self, x: Spec, step: Spec, lows: Spec) -> tuple[list[Spec], Spec]:
+        x = Spec(x.shape, self.shared_dtype([x, step, lows]))
+        by_channel = None if x.shape is None else replace(x.shape, _but_channels(x.shape), 1)
+        return [x, Spec((1,), x.dtype), Spec(by_channel, x.dtype)], x
+
+    def formula(self, x: Tensor, step: Tensor, lows: Tensor) -> Tensor:
+        step, lows = step.for_arithmetic().positive().reshape(()), lows.for_arithmetic()
+        codes = (x.for_arithmetic() / step - lows).clip(0, self.top)
+        return (codes + lows).round_small() * step
+
+    def _arguments(self, x: Tensor) -> Arguments:
+        return {"grouping": grouping(x.shape, _but_channels(x.shape)), "top": self.top}
+
+    def forward_kernel(self, x: Tensor, step: Tensor, lows: Tensor) -> Launch:
+        return Launch("fake_quantize_channels_forward", self._arguments(x))
+
+    def backward_kernel(self, x: Tensor, step: Tensor, lows: Tensor) -> list[Launch]:
+        channels = x.shape[1]
+        scratch = channels * np.dtype(x.for_arithmetic().dtype).itemsize
+        terms: Arguments = {"grouping": grouping((channels,), [0]), "start": 0}
+        return [
+            Launch("fake_quantize_channels_backward", self._arguments(x), scratch=scratch),
+            Launch("sum_terms", terms, (), ["step"], scratch),
+        ]
+
+
+def _but_channels(shape: Shape) -> list[int]:
+    if len(shape) < 2:
+        raise ValueError(f"the input needs a batch and channels, got shape {shape}")
+    return [0, *range(2, len(shape))]
+
+
 def fake_quantize(
     x: Data,
     step: Data,
@@ -107,3 +156,14 @@ def fake_quantize(
     """
     levels = {"bits": bits, "signed": signed, "zero_point": zero_point}
     return apply(FakeQuantizeProp, x, step, name=name, axis=axis, **levels)
+
+
+def fake_quantize_channels(
+    x: Data, step: Data, lows: Data, bits: int, name: str | None = None
+) -> Data:
+    """`fake_quantize` with one step, and a zero point for each channel.
+
+    `lows`, of shape ``(1, channels, 1, ...)``, holds each channel's lowest level: a whole number
+    from ``1 - 2**bits`` to 0. Its gradient sums ``g * step`` where `x` is clipped.
+    """
+    return apply(FakeQuantizeChannelsProp, x, step, lows, name=name, bits=bits)

@@ -98,3 +98,57 @@ FAKE_QUANTIZE = Table(
         Bad("dtype must be one of .*, got int8", (3,), "int8", bits=2),
     ],
 )
+
+
+def step_and_lows(random, x, bits):
+    shape = [extent if axis == 1 else 1 for axis, extent in enumerate(x.shape)]
+    return [*steps(random, x), -random.integers(2 ** min(bits, 8), size=shape).astype(x.dtype)]
+
+
+def forward_by_channel(x, step, lows, bits):
+    return forward(x, step, bits=bits, zero_point=-lows)
+
+
+def backward_by_channel(g, x, step, lows, bits):
+    of_x, of_step = backward(g, x, step, bits=bits, zero_point=-lows)
+    return of_x, of_step, ((g - of_x) * step).sum(shared_axes(x, 1), keepdims=True)
+
+
+def slack_by_channel(g, x, step, lows, dtype, bits):
+    of_lows = epsilon(dtype) * np.abs(g * step).sum(shared_axes(x, 1), keepdims=True)
+    return *backward_slack(g, x, step, dtype, bits=bits, zero_point=-lows), of_lows
+
+
+FAKE_QUANTIZE_CHANNELS = Table(
+    "fake_quantize_channels",
+    forward_by_channel,
+    backward_by_channel,
+    backward_slack=slack_by_channel,
+    inputs=3,
+    other_inputs=step_and_lows,
+    is_derivative=lambda **_: False,
+    ulps=1,
+    cases=[
+        Case((2, 3, 5), bits=3),
+        *(Case((2, 3, 4, 5), bits=bits) for bits in (1, 6, 16)),
+        Case((5, 19), bits=2),
+        Case((2, 1, 7), bits=2),
+    ],
+    of_length=lambda n: [Case((3, n), bits=2), Case((2, 3, n), bits=3)],
+    large=[Case((5, 3, 7001), bits=4), Case((31, 3001), bits=4), Case((3, 700, 49), bits=4)],
+    empty=[Case((0, 3), bits=2), Case((2, 0, 3), bits=2)],
+    known=[
+        Known(
+            [[[-1, 0.25, 1.6], [-2, -0.75, 0.1]]],
+            [[[0, 0, 1.5], [-1.5, -1, 0]]],
+            [[[0, 1, 0], [0, 1, 0]]],
+            others=[[0.5], [[[0], [-3]]]],
+            bits=2,
+        ),
+        Known([[1, 1]], [[NAN, NAN]], others=[[0], [[-1, -2]]], bits=2),
+    ],
+    bad=[
+        Bad("bits must be an integer from 1 to 16, got '0'", (2, 3), bits=0),
+        Bad("needs a batch and channels", (3,), bits=2),
+    ],
+)

@@ -6,6 +6,7 @@ from mxops._graph import Graph
 from mxops._graph.labels import drop_labels
 from mxops._passes import COMMON, after
 from mxops._passes.gains import split_signs
+from mxops._passes.grids import clip_before_windows
 from mxops._passes.shuffles import find_pixel_shuffles
 from mxops._targets.onnx.plan import plan_integers
 from mxops._targets.onnx.weights import fold_into_layers
@@ -14,7 +15,8 @@ from mxops._targets.result import Export
 
 def simplified(model: Graph) -> Graph:
     """A copy in which each low-bit layer is one node."""
-    return after([drop_labels, find_pixel_shuffles, split_signs, *COMMON, fold_into_layers], model)
+    first = [drop_labels, find_pixel_shuffles, split_signs]
+    return after([*first, *COMMON, clip_before_windows, fold_into_layers], model)
 
 
 def export_onnx(model: Graph, may_round: bool = False) -> Export:

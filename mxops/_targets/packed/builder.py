@@ -16,13 +16,13 @@ NO_MARGINS = (0, 0, 0, 0)
 def levels_of(value: Value, channel_axis: int) -> Buffer | None:
     """A buffer that could hold the value as codes."""
     grid: Grid | None = value.grid
-    if not grid or grid.axis not in (None, channel_axis % len(value.shape)):
+    if not grid or grid.axis not in (None, axis := channel_axis % len(value.shape)):
         return None
     channels = value.shape[channel_axis]
     if not (np.isfinite(grid.spacing) & (grid.spacing > 0)).all():
         return None
     if grid.holds_zero:
-        return Buffer(channels, grid.spacing, grid.top, np.asarray(grid.zero, float))
+        return Buffer(channels, grid.spacing, *(grid if axis == 1 else grid.without_windows).in_use)
     return Buffer(channels, grid.spacing / 2, are_signs=True) if grid.bits == 1 else None
 
 

@@ -21,7 +21,7 @@ def _flatten_first(graph: Graph, node: Node) -> None:
     if len(data.shape) > 2:
         flat = graph.add("Flatten", f"{node.name}_flat", data)
         flat.dtype, flat.shapes = data.dtype, tuple((s[0], math.prod(s[1:])) for s in data.shapes)
-        flat.grid = data.grid if data.grid and data.grid.axis is None else None
+        flat.grid = data.grid.without_windows if data.grid and data.grid.axis is None else None
         node.rewire([flat, *parameters])
 
 

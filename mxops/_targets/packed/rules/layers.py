@@ -106,8 +106,9 @@ def _padded_codes(
     data, border = linear.data, 0
     pad = None if linear.is_transposed or any(widths) else Pad.of(data.producer)
     if pad and pad.widths and pad.value is not None and data.producer.inputs[0] in builder.flows:
-        data, widths = data.producer.inputs[0], pad.widths
-        border = round(pad.value / float(levels.unit))
+        inner, level = data.producer.inputs[0], round(pad.value / float(levels.unit))
+        if level == 0 or (inner.grid and inner.grid.windows is None):
+            data, widths, border = inner, pad.widths, level
     return builder.codes(data, border) or builder.floats(data), widths
 
 

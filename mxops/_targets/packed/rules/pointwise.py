@@ -73,13 +73,15 @@ def _quantizer(node: Node) -> Rule | None:
             "its steps are not positive, or lie along another axis than the channels"
         )
 
+    top, zeros = grid.in_use
+
     def rounded(term: Term, step: Array, zero: Array) -> Term:
         if not grid.holds_zero:
             return term.apply("sign").scaled(step / 2)
-        levels = term.scaled(grid.gain / step).clipped(-zero, grid.top - zero).apply("round")
+        levels = term.scaled(grid.gain / step).clipped(-zero, top - zero).apply("round")
         return levels.scaled(step / grid.gain)
 
-    return _each(node.inputs[0], rounded, grid.step, np.asarray(grid.zero))
+    return _each(node.inputs[0], rounded, grid.step, zeros)
 
 
 def _function_of_codes(node: Node) -> Rule | None:
