@@ -9,11 +9,17 @@ namespace {
 // Writes reduce(slice) for all slices, once per group or over all its elements.
 template <class S, class Reduce>
 void reduce_forward(const Call& call, const Grouping& grouping, bool broadcast, Reduce reduce) {
+  const S* x = call.input<S>(0);
   const Output<S> output(call, broadcast ? grouping.innermost() : 1);
   for_each_slice(grouping, call.threads, [=](const Slice& slice) {
     const auto result = reduce(slice);
     if (broadcast) {
-      spread<Compute<S>>(slice, output, kItself, result);
+      // The next slice is fetched meanwhile, or memory would be read and written in turns.
+      const auto value = [x, ahead = slice.to_next() * int64_t{sizeof(S)}](auto v, Place place) {
+        if (place.nth == 0) prefetch_ahead(x + place.index, ahead);
+        return v;
+      };
+      spread<Compute<S>>(slice, output, value, result, kPlace);
     } else {
       put_groups(slice, output, result);
     }

@@ -6,6 +6,7 @@ namespace mxops {
 namespace {
 
 constexpr int64_t kChunkElements = 1 << 14;
+constexpr int64_t kMostPrefetched = 1 << 19;
 
 // The largest power of two that is at most `limit`, or else 1.
 int power_of_two_within(int64_t limit) {
@@ -62,7 +63,12 @@ int64_t Slice::bytes_ahead(int64_t element_bytes) const {
   }
   // From a row of a few pages, a look along the array would often land in another slice.
   const int64_t row = width * grouping->run * element_bytes;
-  return stride > 0 && row < 4 * kPageBytes ? divide_up(kPageBytes, row) * stride : kPageBytes;
+  return stride > 0 && row < 4 * kPageBytes ? divide_up(kPageBytes, row) * stride : 2 * kPageBytes;
+}
+
+int64_t Slice::to_next() const {
+  if (width * group_size() > kMostPrefetched) return 0;
+  return width < grouping->breadth ? width * grouping->run : grouping->kept.innermost().stride;
 }
 
 void Slice::walk(int64_t begin, int64_t end, PanelTask task, void* state) const {

@@ -85,6 +85,9 @@ struct Slice {
   // How far from an element lies the one to prefetch.
   [[nodiscard]] int64_t bytes_ahead(int64_t element_bytes) const;
 
+  // How far the next slice lies, in elements. 0 if the cache would not hold it.
+  [[nodiscard]] int64_t to_next() const;
+
   // Goes over elements [begin, end) of each group.
   void walk(int64_t begin, int64_t end, PanelTask task, void* state) const;
   // Goes over all of them, with the slice's threads.
