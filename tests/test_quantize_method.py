@@ -16,7 +16,7 @@ import pytest
 from mxnet.gluon import nn
 
 from models import levels, sequence
-from quantizing import Wired, decibels, normal, quietly, ready
+from quantizing import Wired, decibels, normal, quietly, ready, steps_of, values_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:Cannot decide type", "ignore:.*is ruined")
 RANDOM = np.random.default_rng(0)
@@ -102,6 +102,16 @@ def test_a_channel_that_was_silent_keeps_room():
     copy = quietly(layer, x, 32, 8, ())
     assert copy.input_gain is not None
     assert decibels(copy(other), layer(other)) > 35
+
+
+def test_no_channel_has_levels_beyond_a_relu6(stored):
+    x = tails(0, sizes=[4, 0.1] * 8)
+    layer = nn.Conv2D(16, 3, groups=16)
+    net = stored(ready(Wired(lambda F, n, x: n.layer(x.clip(0, 6)), layer=layer), x), x)
+    copy = quietly(net, x, 8, 8, ())
+    (gains,) = (each for name, each in values_of(copy).items() if name.endswith("gain"))
+    (step,) = (each for name, each in steps_of(copy).items() if "_x_" in name)
+    np.testing.assert_allclose(255 * step / gains.ravel()[::2], 6, rtol=1e-5)
 
 
 def test_a_layer_makes_up_for_the_one_before(held):

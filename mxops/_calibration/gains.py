@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from mxops._calibration.inputs import InputLevels, fit_levels, fit_step
 from mxops._calibration.magnitudes import Magnitudes
+from mxops._calibration.rounding import SEARCHED_BITS
 from mxops._core import Array
 
 import numpy as np
@@ -127,6 +128,15 @@ class Channels:
         weights = (self.importance / squares).reshape(self._groups, -1).mean(axis=1)
         inputs = (self.details * squares).reshape(self._groups, -1).sum(axis=1)
         return float(weights @ inputs) * WEIGHT_NOISE / 4.0**bits
+
+
+def filling_levels(gains: Array, levels: InputLevels, ceiling: float, weight_bits: int) -> Array:
+    """After a ReLU6, no channel needs levels beyond the ceiling, and the top one can do its work.
+
+    Coarse weights need their gains as they are.
+    """
+    least = np.float32((2**levels.bits - 1) * levels.step / ceiling)
+    return np.maximum(gains, least) if weight_bits > SEARCHED_BITS else gains
 
 
 def _mean_squares(parts: Iterable[Array], peaks: Array) -> Array:

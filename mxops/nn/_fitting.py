@@ -12,10 +12,11 @@ from contextlib import ExitStack, closing
 from typing import Any
 
 from mxops._calibration.filters import Aim, patches_wanted
-from mxops._calibration.gains import Channels
+from mxops._calibration.gains import Channels, filling_levels
 from mxops._calibration.inputs import InputLevels
 from mxops._core import Array
 from mxops._graph import Value
+from mxops._graph.kinds import Clip
 from mxops.nn._fits import Fit
 from mxops.nn._samples import Batch
 from mxops.nn._sites import EMBEDDING, Arrival, Call, Run, Runner, Site, complete
@@ -123,6 +124,9 @@ class Fitter:
             fit.gains, levels = channels.choose(
                 fit.weight_bits, bits, is_costly, own_zeros=geometry.slides_over_planes
             )
+            bounds = Clip.of(source.producer) if source else None
+            if fit.gains is not None and bounds and bounds.low == 0 < bounds.high:
+                fit.gains = filling_levels(fit.gains, levels, bounds.high, fit.weight_bits)
         if fit.gains is None and source is not None:  # An export can then encode the value once.
             levels = self._plain_levels.setdefault((source, bits), levels)
         fit.levels[call] = levels

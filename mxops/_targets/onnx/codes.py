@@ -94,7 +94,7 @@ def fused_layer(site: NodeSite, data: str, grid: Grid, kernel: Fused, output: Gr
         unit = scale * grid.spacing.astype("f")
         site.inputs.append(dequantized(site.constant(kernel.bias, "int32"), unit, "int32"))
     result = site.emit("Gemm", *site.inputs, transB=1) if is_dense else convert_stock(site)[0]
-    if kernel.ceilings is None or output is None:
+    if kernel.ceilings is None or output is None or kernel.ceilings.min() == 255:
         return result
     ceilings = kernel.ceilings.reshape(1, -1, *[1] * (site.rank - 2))
     if (width := site.output.shape[-1]) != UNKNOWN and ceilings.size < LEAST_QUICK_BROADCAST:
