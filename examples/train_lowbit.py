@@ -225,7 +225,7 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
         help="start from the float run in DIR, with calibrated learned steps",
     )
     add("--epochs", type=count, help="default: 2, or 15 on the digits; half with --quantize")
-    add("--batch-size", type=positive, default=100, help="per worker")
+    add("--batch-size", type=positive, help="per worker; default: 100, or 50 with --quantize")
     add("--lr", type=rate, default=3e-3, help="Adam's, before cosine decay")
     add("--seed", type=seed, default=1, metavar="N")
     add("--out", type=Path, default=Path("out/lowbit"), metavar="DIR")
@@ -244,6 +244,8 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
         parser.error("--out would replace the float run that --quantize names; give another")
     if args.epochs is None:
         args.epochs = (2 if args.data else 15) // (2 if args.quantize else 1)
+    if args.batch_size is None:  # Half the epochs then have as many updates.
+        args.batch_size = 50 if args.quantize else 100
     if args.inline is None:
         args.inline = bool(args.gpus)
     return args
