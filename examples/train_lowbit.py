@@ -155,9 +155,9 @@ def run(args: argparse.Namespace) -> None:
     settings = {
         **{name: getattr(args, name) for name in ("weight_bits", "act_bits", "grad_bits")},
         **task,
-        "steps per epoch": steps,
         "--learned-steps": args.learned_steps or None,
         "--quantize": args.quantize and str(args.quantize.resolve()),
+        "steps per epoch": steps,
     }
     path = out / CHECKPOINT
     state = Checkpoint.load(path, settings) if args.resume else Checkpoint(settings)
