@@ -1,6 +1,7 @@
 """mxops.nn.restore, and the exports of all that quantize can add to a net."""
 
 import json
+import re
 
 import mxops
 from mxops.nn import restore
@@ -60,6 +61,7 @@ def test_all_is_restored(held, tmp_path):
         "shared_weight_int4",
     ):
         assert part in names
+    assert re.search(r"int\dz\d", names)
     saved.save_parameters(str(tmp_path / "saved.params"))
     before = values_of(net)
     again = restore(net, tmp_path / "saved.params")

@@ -53,6 +53,11 @@ class Clip:
     low: float = -math.inf
     high: float = math.inf
 
+    @property
+    def rectifies(self) -> bool:
+        """As a ReLU does, with or without a ceiling."""
+        return self.low == 0 < self.high
+
     @classmethod
     def of(cls, node: Node) -> Clip | None:
         if isinstance(node.operator, ClipProp):
@@ -256,8 +261,8 @@ class Quantize:
     def is_pointwise(self) -> bool:
         """Whether it treats each element alike, wherever that is and whatever the others are."""
         has_axis = getattr(self.operator, "axis", None) is not None
-        looks_around = isinstance(self.operator, (QuantizeWeightProp, FakeQuantizeChannelsProp))
-        return not has_axis and not looks_around
+        others = QuantizeWeightProp, FakeQuantizeChannelsProp
+        return not has_axis and not isinstance(self.operator, others)
 
     @property
     def treats_pixels_alike(self) -> bool:

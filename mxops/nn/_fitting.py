@@ -125,7 +125,7 @@ class Fitter:
                 fit.weight_bits, bits, is_costly, own_zeros=geometry.slides_over_planes
             )
             bounds = Clip.of(source.producer) if source else None
-            if fit.gains is not None and bounds and bounds.low == 0 < bounds.high:
+            if fit.gains is not None and bounds and bounds.rectifies:
                 fit.gains = filling_levels(fit.gains, levels, bounds.high, fit.weight_bits)
         if fit.gains is None and source is not None:  # An export can then encode the value once.
             levels = self._plain_levels.setdefault((source, bits), levels)

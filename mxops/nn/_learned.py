@@ -45,13 +45,11 @@ class LearnedQuantizer(gluon.HybridBlock):
         self.bits, self.signed, self.axis = checked.bits, checked.signed, checked.axis
         self.zero_point = checked.zero_point
         gain = 2 / math.sqrt(max(checked.bounds[1], self.zero_point))
-        # A step means nothing with other levels, so it is saved under their name.
-        key = f"{self.levels}_log_step"
-        name = self.params.prefix + key
+        name = self.params.prefix + self._step_key
         if self.params._get_impl(name) is None:
             magnitude = NORMAL_MAGNITUDE if checked.bounds[0] else NORMAL_MAGNITUDE / 2
             self.params.update({name: _LogStep(name, self.axis, gain, magnitude)})
-        self._reg_params[key] = self.params[name]
+        self._reg_params[self._step_key] = self.params[name]
 
     @property
     def levels(self) -> str:
@@ -60,8 +58,13 @@ class LearnedQuantizer(gluon.HybridBlock):
         return f"{'int' if self.signed else 'uint'}{self.bits}{zero}"
 
     @property
+    def _step_key(self) -> str:
+        """A step means nothing with other levels, so it is saved under their name."""
+        return f"{self.levels}_log_step"
+
+    @property
     def log_step(self) -> gluon.Parameter:
-        return self._reg_params[f"{self.levels}_log_step"]
+        return self._reg_params[self._step_key]
 
     @property
     def step(self) -> npt.NDArray[Any]:
@@ -85,7 +88,7 @@ class LearnedQuantizer(gluon.HybridBlock):
             self.log_step.shape = (weight.shape[self.axis],)
 
     def hybrid_forward(self, F: Any, x: Any, **parameters: Any) -> Any:
-        step = F.exp(parameters.pop(f"{self.levels}_log_step").as_nd_ndarray(), name="step")
+        step = F.exp(parameters.pop(self._step_key).as_nd_ndarray(), name="step")
         if type(x) is not type(x.as_nd_ndarray()):
             step = step.as_np_ndarray()
         return self._quantized(x, step, **parameters)

@@ -89,7 +89,7 @@ def _path_through_gains(layer: Node) -> tuple[list[Value], Array, float | None]:
     path = path_from(layer.output)
     bounds, scaling = Clip.of(path[-1].producer), path[-1].sole_reader
     affine = Affine.of(scaling) if scaling and len(path) == 2 else None
-    if scaling and affine and bounds and bounds.low == 0 < bounds.high < np.inf:
+    if scaling and affine and bounds and bounds.rectifies and bounds.high < np.inf:
         grid = linear_grid(scaling.output.sole_reader)
         if affine.is_gain and layer.op == "Convolution" and grid and grid.zero == 0:
             return [*path, scaling.output], affine.gain, bounds.high

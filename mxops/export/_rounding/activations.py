@@ -139,7 +139,7 @@ class Rounding:
         scaling = clipping.output.sole_reader if clipping else None
         bounds, gains = Clip.of(clipping) if clipping else None, self._gains_of(scaling)
         bias = bias_of(layer)
-        if not (scaling and bounds and bounds.low == 0 < bounds.high):
+        if not (scaling and bounds and bounds.rectifies):
             return False
         if gains is None or bias is None or gains.min() < 0:
             return False
