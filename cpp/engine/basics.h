@@ -51,6 +51,28 @@ struct Bytes {
   int64_t size = 0;
 };
 
+template <class T>
+struct OnLines {
+  using value_type = T;
+
+  OnLines() = default;
+  template <class Other>
+  explicit OnLines(OnLines<Other> /*other*/) {}
+
+  static T* allocate(size_t count) {
+    return static_cast<T*>(::operator new(count * sizeof(T), std::align_val_t{kLineBytes}));
+  }
+  static void deallocate(T* data, size_t /*count*/) {
+    ::operator delete(data, std::align_val_t{kLineBytes});
+  }
+  bool operator==(OnLines /*other*/) const { return true; }
+  bool operator!=(OnLines /*other*/) const { return false; }
+};
+
+// For what kernels read: a vector that straddles two cache lines takes twice as long.
+template <class T>
+using Aligned = std::vector<T, OnLines<T>>;
+
 // It starts on a cache line, and holds anything.
 class Memory {
  public:

@@ -135,20 +135,30 @@ class Packer {
       }
     }
     for (int64_t position = 0; position < kPositions; ++position) {
-      const float* first = &spread[position * channels];
-      int32_t* start = add_panel({first, pitch, range, {{0, position, 0}}, channels});
-      for (int64_t i = 0; i < range.size(); ++i, first += pitch) {
-        int64_t excess = 0;
+      int32_t* start =
+          add_panel({&spread[position * channels], pitch, range, {{0, position, 0}}, channels});
+      for (int64_t i = 0; i < range.size(); ++i) {
+        int64_t excess = Side == 2 ? sum_of_lifts(&spread[i * pitch], position) : 0;
         if (position == sum_position(Side)) {  // It goes into all results.
-          excess =
+          excess +=
               (Side == 2 ? 4 : 36) * sum_at_zero(levels + i * filters_.length(), range.begin + i);
-        } else if (Side == 2) {  // Its bytes are lifted.
-          excess =
-              static_cast<int64_t>(std::accumulate(first, first + channels, 0.0)) * 2 * data_.top;
         }
         start[i] = static_cast<int32_t>(-excess);
       }
     }
+  }
+
+  // What the lifted bytes of small tiles add to a filter's sum. Only a row's middle positions have
+  // starting sums, so they share those of the outer ones.
+  [[nodiscard]] int64_t sum_of_lifts(const float* filter, int64_t position) const {
+    const auto half = [&](int64_t index) {
+      if (index == sum_position(2)) return int64_t{0};
+      const float* first = filter + index * data_.channels;
+      return static_cast<int64_t>(std::accumulate(first, first + data_.channels, 0.0)) * data_.top;
+    };
+    if (position % 4 == 1) return 2 * half(position) + half(position - 1) + half(position + 2);
+    if (position % 4 == 2) return 2 * half(position) + half(position - 2) - half(position + 1);
+    return 0;
   }
 
   // Gives its starting sums, which are 0.

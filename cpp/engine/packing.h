@@ -24,7 +24,7 @@ struct PackedPanel {
 struct Packing {
   Memory weights;
   std::vector<WordPlace> words;
-  std::vector<int32_t> starts;
+  Aligned<int32_t> starts;
   std::vector<PackedPanel> panels;  // For Winograd, one for each position of the same filters.
   // By tap and filter. Bits have no level 0, so what a border of that level adds is made up for.
   std::vector<int32_t> tap_sums;

@@ -29,7 +29,9 @@ std::vector<Job> cut_into_jobs(const Stage& stage, int64_t images, int threads) 
     for (Range left = Range{0, groups * rows}.part(thread, threads); left.size() > 0;) {
       const int64_t first = left.begin % rows;
       const int64_t whole = std::min(left.size(), rows - first);
-      const int64_t half = threads == 1 ? whole : std::max(least, divide_up(left.size(), 2));
+      const int64_t half =
+          threads == 1 ? whole
+                       : round_up(std::max(least, divide_up(left.size(), 2)), size.least_rows);
       const int64_t count = 4 * (whole - half) < 3 * least ? whole : half;
       shares[thread].push_back(
           {{first, first + count}, Range{0, size.parts}.part(left.begin / rows, groups), {}});

@@ -1,4 +1,5 @@
 // Convolutions and dense layers. Each takes some pixels through all panels of its job at a time.
+#include "engine/steps/rim.h"
 #include "engine/steps/stage.h"
 
 namespace mxops::engine {
@@ -58,8 +59,10 @@ class Layer : public Stage {
       require(offset <= INT32_MAX, "with its padding, an image would be too large");
       offsets_.push_back(static_cast<int32_t>(offset));
     }
+    runs_.reserve(packing_->panels.size());
     for (const PackedPanel& each : packing_->panels) {
-      panels_.push_back({product_, each.vectors, each.words.size(), &offsets_[each.words.begin],
+      runs_.push_back({Range{0, each.words.size()}, Range{}});
+      panels_.push_back({product_, each.vectors, runs_.back().data(), &offsets_[each.words.begin],
                          packing_->weights.data() + each.bytes.begin, &packing_->starts[each.start],
                          top_ - 1});
     }
@@ -133,6 +136,7 @@ class Layer : public Stage {
  private:
   Product product_;
   std::vector<int32_t> offsets_;
+  std::vector<std::array<Range, 2>> runs_;
 };
 
 class Direct final : public Layer {
@@ -141,19 +145,40 @@ class Direct final : public Layer {
       : Layer(setting, method, std::move(packing)),
         input_extent_(setting.layouts[setting.step.tensor].extent) {
     bind_panels(input_.row, input_.pixel);
+    rim_ = Rim::of(setting.layouts[setting.step.tensor], windows_, extent_, *packing_, panels_);
+    if (rim_) {
+      size_.least_rows = extent_[0];
+      size_.scratch *= 2;
+    }
   }
 
   void run(const Job& job, Worker& worker) const override {
     fetch_input(job, worker);
-    Ahead ahead = pace(job, divide_up(job.rows.size() * extent_[1], kPixelsPerFetch), kLineBytes);
+    const int64_t rounds =
+        divide_up(job.rows.size() * extent_[1], kPixelsPerFetch + (rim_ ? 1 : 0));
+    Ahead ahead = pace(job, rounds, kLineBytes);
+    for (int64_t row = job.rows.begin, end = 0; row < job.rows.end; row = end) {
+      end = rim_ ? std::min(job.rows.end, round_up(row + 1, extent_[0])) : job.rows.end;
+      run_rows({row, end}, job.parts, worker, ahead);
+    }
+  }
+
+ private:
+  static constexpr int64_t kWanted = 48;  // Whole tiles, of any height.
+
+  void run_rows(Range rows, Range parts, const Worker& worker, Ahead& ahead) const {
     const int64_t stride = windows_[1].stride * input_.pixel;
     const auto locate = [&](const Span& span, int64_t count, const uint8_t** corners) {
       const uint8_t* first = corner(worker, span.image, span.row, span.column);
       for (int64_t i = 0; i < count; ++i) corners[i] = first + i * stride;
     };
-    for_each_chunk(job.rows, extent_[1], kWanted, kChunkPixels, locate, [&](const Chunk& chunk) {
-      for (int64_t part = job.parts.begin; part < job.parts.end; ++part) {
-        multiply(panels_[part], chunk.corners.data(), chunk.count, worker.scratch, ahead);
+    for_each_chunk(rows, extent_[1], kWanted, kChunkPixels, locate, [&](const Chunk& chunk) {
+      for (int64_t part = parts.begin; part < parts.end; ++part) {
+        if (rim_ && rows.size() == extent_[0]) {
+          rim_->multiply_image(part, chunk.corners.data(), worker.scratch, ahead);
+        } else {
+          multiply(panels_[part], chunk.corners.data(), chunk.count, worker.scratch, ahead);
+        }
         for (const auto& [span, first] : chunk) {
           uint32_t* sums = reinterpret_cast<uint32_t*>(worker.scratch) + first * pitch_;
           if (!packing_->tap_sums.empty()) make_up_for_border(span, filters_of(part), sums);
@@ -162,9 +187,6 @@ class Direct final : public Layer {
       }
     });
   }
-
- private:
-  static constexpr int64_t kWanted = 48;  // Whole tiles, of any height.
 
   [[nodiscard]] bool is_outside(int axis, int64_t place, int64_t tap) const {
     const Window& window = windows_[axis];
@@ -192,6 +214,7 @@ class Direct final : public Layer {
   }
 
   Axes<int64_t> input_extent_;
+  std::optional<Rim> rim_;
 };
 
 // AMX takes 16 pixels at one stride. Where rows are short, a run goes on through the border.
@@ -254,7 +277,7 @@ class Winograd final : public Layer {
     bind_panels(0, position_bytes_);
     size_.rows = divide_up(extent_[0], Side);
     size_.row_height = Side;
-    size_.scratch = kSumsBytes + Side * kRowBytes + kMost * tile_bytes_;
+    size_.scratch = kSumsBytes + Side * kTileRowBytes + kChunkTiles * tile_bytes_;
   }
 
   void run(const Job& job, Worker& worker) const override {
@@ -262,15 +285,14 @@ class Winograd final : public Layer {
     fetch_input(job, worker);
     Ahead ahead = pace(job, divide_up(job.rows.size() * columns, kPixelsPerFetch), kLineBytes);
     uint8_t* rows = worker.scratch + kSumsBytes;
-    uint8_t* tiles = rows + Side * kRowBytes;
+    uint8_t* tiles = rows + Side * kTileRowBytes;
     uint8_t* next = tiles;
     const auto transform = [&](const Span& span, int64_t count, const uint8_t** corners) {
-      for (int64_t i = 0; i < count; ++i, next += tile_bytes_) {
-        spread(corner(worker, span.image, Side * span.row, Side * (span.column + i)), next);
-        corners[i] = next;
-      }
+      spread(corner(worker, span.image, Side * span.row, Side * span.column),
+             {next, count, tile_bytes_, position_bytes_});
+      for (int64_t i = 0; i < count; ++i, next += tile_bytes_) corners[i] = next;
     };
-    for_each_chunk(job.rows, columns, kWanted, kMost, transform, [&](const Chunk& chunk) {
+    for_each_chunk(job.rows, columns, kWanted, kChunkTiles, transform, [&](const Chunk& chunk) {
       for (int64_t part = job.parts.begin; part < job.parts.end; ++part) {
         sum_up(&panels_[part * kPositions], chunk, worker.scratch, rows, ahead);
         finish_rows(chunk, filters_of(part), rows, worker);
@@ -281,34 +303,28 @@ class Winograd final : public Layer {
 
  private:
   static constexpr int64_t kPositions = positions_of(Side);
-  static constexpr int64_t kJoinedAtOnce = Side == 2 ? 4 : kPositions;
   static constexpr int64_t kWanted = 12;
-  static constexpr int64_t kMost = 16;
   // An odd number of lines apart, positions fall into different sets of the cache.
-  static constexpr int64_t kPositionBytes = kMost * kSumsPitch + kLineBytes;
-  static constexpr int64_t kSumsBytes = kJoinedAtOnce * kPositionBytes;
-  static constexpr int64_t kRowBytes = (Side * kMost + 1) * kSumsPitch;
+  static constexpr int64_t kPositionBytes = kChunkTiles * kSumsPitch + kLineBytes;
+  static constexpr int64_t kSumsBytes = Side == 2 ? 0 : kPositions * kPositionBytes;
 
-  void spread(const uint8_t* corner, uint8_t* tile) const {
+  void spread(const uint8_t* corner, const Tiles& tiles) const {
     if constexpr (Side == 2) {
-      spread_small_tile(corner, input_, input_.pixel, 2 * top_, tile, position_bytes_);
+      spread_small_tiles(corner, input_, 2 * top_, tiles);
     } else {
-      spread_large_tile(corner, input_, tile, position_bytes_);
+      spread_large_tiles(corner, input_, tiles);
     }
   }
 
   void sum_up(const Panel* panel, const Chunk& chunk, uint8_t* sums, uint8_t* rows,
               Ahead& ahead) const {
-    const int vectors = panel->vectors;
-    for (int group = 0; group < kPositions / kJoinedAtOnce; ++group) {
-      for (int64_t i = 0; i < kJoinedAtOnce; ++i, ++panel) {
-        multiply(*panel, chunk.corners.data(), chunk.count, sums + i * kPositionBytes, ahead);
+    if constexpr (Side == 2) {
+      multiply_small_tiles(panel, chunk.corners.data(), chunk.count, rows, ahead);
+    } else {
+      for (int64_t i = 0; i < kPositions; ++i) {
+        multiply(panel[i], chunk.corners.data(), chunk.count, sums + i * kPositionBytes, ahead);
       }
-      if constexpr (Side == 2) {
-        join_small_tiles(group, sums, kPositionBytes, chunk.count, vectors, rows, rows + kRowBytes);
-      } else {
-        join_large_tiles(sums, kPositionBytes, chunk.count, vectors, rows, kRowBytes);
-      }
+      join_large_tiles(sums, kPositionBytes, chunk.count, panel->vectors, rows);
     }
   }
 
@@ -319,7 +335,7 @@ class Winograd final : public Layer {
       const int64_t column = Side * tiles.column;
       const int64_t count = std::min(Side * tiles.count, extent_[1] - column);
       for (int64_t y = 0; y < std::min<int64_t>(Side, extent_[0] - row); ++y) {
-        const auto* sums = reinterpret_cast<const uint32_t*>(rows + y * kRowBytes);
+        const auto* sums = reinterpret_cast<const uint32_t*>(rows + y * kTileRowBytes);
         finish(chain_, worker, {tiles.image, row + y, column, count}, filters,
                sums + Side * first * pitch_, pitch_);
       }

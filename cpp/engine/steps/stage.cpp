@@ -47,7 +47,8 @@ Action Stage::action_of(const Instruction& instruction, const Setting& setting) 
   const auto constant = [&](Constant stored) {
     const int64_t count = std::max(stored.count, padded_length(setting.step));
     if (stored.count == 0) return constants_[0].data();
-    return constants_.emplace_back(setting.numbers.floats(stored, count)).data();
+    const std::vector<float> values = setting.numbers.floats(stored, count);
+    return constants_.emplace_back(values.begin(), values.end()).data();
   };
   action.first = constant(instruction.constants[0]);
   action.second = constant(instruction.constants[1]);
@@ -67,8 +68,8 @@ void Stage::add_levels(const Instruction& instruction, const Setting& setting, A
   const Tensor& tensor = setting.program.tensors[instruction.target];
   const int32_t* zeros = &setting.layouts[instruction.target].zero[instruction.channel];
   const int64_t count = padded_length(setting.step);
-  std::vector<int32_t>& zero = zeros_.emplace_back(count);
-  std::vector<float>& limit = constants_.emplace_back(count);
+  Aligned<int32_t>& zero = zeros_.emplace_back(count);
+  Aligned<float>& limit = constants_.emplace_back(count);
   for (int64_t i = 0; i < count; ++i) {
     zero[i] = zeros[i % setting.step.channels_written()];
     limit[i] = static_cast<float>(tensor.top - zero[i]);

@@ -82,8 +82,8 @@ class Stage {
   void add_levels(const Instruction& instruction, const Setting& setting, Action& action);
 
   std::vector<Action> actions_;
-  std::vector<std::vector<float>> constants_;
-  std::vector<std::vector<int32_t>> zeros_;
+  std::vector<Aligned<float>> constants_;
+  std::vector<Aligned<int32_t>> zeros_;
 };
 
 std::unique_ptr<Stage> make_layer(const Setting& setting, const Method& method,

@@ -127,7 +127,7 @@ enum class Product : uint8_t {
 struct Panel {
   Product product = Product::kQuads;
   int vectors = 0;
-  int64_t words = 0;
+  const Range* runs = nullptr;       // Of the words that count. An empty one ends the list.
   const int32_t* offsets = nullptr;  // Of each word, from the window's corner.
   const uint8_t* weights = nullptr;
   const int32_t* start = nullptr;  // What the sums begin with.
@@ -158,20 +158,31 @@ constexpr int positions_of(int side) { return (side + 2) * (side + 2); }
 // The only one that sees a constant input.
 constexpr int sum_position(int side) { return side + 3; }
 
-// From the 4x4 pixels at `corner`, to the channels of each position, `pitch` bytes apart. All but
-// the sum's position get `lift` added.
-void spread_small_tile(const uint8_t* corner, const Place& place, int64_t channels, int lift,
-                       uint8_t* positions, int64_t pitch);
-// Adds a row of four positions, `pitch` bytes apart, to the sums of two rows of pixels. So the
-// positions' sums need never leave the nearest cache. The rows must come in order.
-void join_small_tiles(int row, const uint8_t* positions, int64_t pitch, int64_t count, int vectors,
-                      uint8_t* upper, uint8_t* lower);
+constexpr int64_t kChunkTiles = 16;
+// Between the rows of their sums. An odd number of pixels keeps them in different sets of the
+// cache.
+constexpr int64_t kTileRowBytes = (4 * kChunkTiles + 1) * kPanelVectors * kLineBytes;
 
-// The same for 6x6 pixels, and for all positions at once. Sums are exact below `kLargeTileSums`.
+// Where the channels of each position of some tiles go.
+struct Tiles {
+  uint8_t* first;
+  int64_t count;
+  int64_t tile_pitch;
+  int64_t position_pitch;
+};
+
+// From squares of 4x4 pixels, side by side from `corner` on. All but the sum's position get `lift`
+// added.
+void spread_small_tiles(const uint8_t* corner, const Place& place, int lift, const Tiles& tiles);
+// Takes those tiles through a panel for each position, to the sums of two rows of pixels.
+void multiply_small_tiles(const Panel* positions, const uint8_t* const* tiles, int64_t count,
+                          uint8_t* rows, Ahead& ahead);
+
+// The same for 6x6 pixels. `multiply` gives each position's sums. Sums are exact below
+// `kLargeTileSums`.
 constexpr int64_t kLargeTileSums = int64_t{1} << 25;
-void spread_large_tile(const uint8_t* corner, const Place& place, uint8_t* positions,
-                       int64_t pitch);
+void spread_large_tiles(const uint8_t* corner, const Place& place, const Tiles& tiles);
 void join_large_tiles(const uint8_t* positions, int64_t pitch, int64_t count, int vectors,
-                      uint8_t* rows, int64_t row_pitch);
+                      uint8_t* rows);
 
 }  // namespace mxops::engine

@@ -53,6 +53,7 @@ Words pinned(Words sum) {
 struct Widened {
   static constexpr int kVectors = kRegisters / 8;
   [[maybe_unused]] static constexpr int kPixels = 4;
+  static constexpr int kResults = 1;  // Pixels in a row of the sums, for each that it multiplies.
 
   static Words operand(const uint8_t* word, int64_t /*vector*/) {
     return splat(read<uint32_t>(word));
@@ -125,64 +126,140 @@ struct FloatLanes : Float {
 
 // Some vectors of a panel.
 struct Strip {
-  Strip(const Panel& panel, int64_t first)
-      : vector(first),
-        weights(panel.weights + first * kVectorBytes),
-        pitch(int64_t{panel.vectors} * kVectorBytes),
-        starts(panel.start + first * kWidth),
-        offsets(panel.offsets),
-        end(panel.offsets + panel.words),
-        shift(panel.shift) {}
-
-  [[nodiscard]] Words start(int64_t v) const { return read<Words>(starts + v * kWidth); }
-
+  const Panel* panel;
   int64_t vector;
-  const uint8_t* weights;
-  int64_t pitch;
-  const int32_t* starts;
-  const int32_t* offsets;
-  const int32_t* end;
-  int shift;
+
+  [[nodiscard]] int64_t pitch() const { return int64_t{panel->vectors} * kVectorBytes; }
+  [[nodiscard]] const uint8_t* weights() const { return panel->weights + vector * kVectorBytes; }
+  [[nodiscard]] Words start(int64_t v) const {
+    return read<Words>(panel->start + (vector + v) * kWidth);
+  }
 };
 
 void fetch(Ahead& ahead) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr): it may run beyond any array
-  __builtin_prefetch(reinterpret_cast<const void*>(ahead.address), 0, 2);
+  __builtin_prefetch(reinterpret_cast<const void*>(ahead.address), 0, 1);
   ahead.address += ahead.step;
 }
 
-template <int Pixels, int Vectors, class Rule>
-void multiply_tile(const Strip& strip, const uint8_t* const* all_corners, uint8_t* to, Ahead& ahead,
-                   Rule /*rule*/) {
-  std::array<std::array<Words, Vectors>, Pixels> sums;
-  std::array<const uint8_t*, Pixels> corners;
-  repeat<Pixels>([&](int64_t p) {
-    corners[p] = all_corners[p];
-    repeat<Vectors>([&](int64_t v) { sums[p][v] = strip.start(v); });
-  });
-  const uint8_t* weights = strip.weights;
-  const int32_t* offset = strip.offsets;
-  do {
-    std::array<Words, Vectors> row;
-    repeat<Vectors>([&](int64_t v) { row[v] = read<Words>(weights + v * kVectorBytes); });
-    fetch(ahead);
-    repeat<Pixels>([&](int64_t p) {
-      repeat<Vectors>([&](int64_t v) {
+// Its functions take the sums as an argument, since GCC would keep a member in memory.
+template <int Pixels, int Vectors>
+struct Tile {
+  using Sums = std::array<std::array<Words, Vectors>, Pixels>;
+  using Corners = std::array<const uint8_t*, Pixels>;
+
+  template <class Body>
+  static void each(const Body& body) {
+    repeat<Pixels>([&](int64_t p) { repeat<Vectors>([&](int64_t v) { body(p, v); }); });
+  }
+
+  static Corners first_of(const uint8_t* const* all) {
+    Corners corners;
+    repeat<Pixels>([&](int64_t p) { corners[p] = all[p]; });
+    return corners;
+  }
+
+  static void start(Sums& sums, Strip strip) {
+    each([&](int64_t p, int64_t v) { sums[p][v] = strip.start(v); });
+  }
+
+  template <class Rule>
+  static void add(Sums& sums, Strip strip, Range words, const Corners& corners, Ahead& ahead) {
+    const int64_t pitch = strip.pitch();
+    const uint8_t* weights = strip.weights() + words.begin * pitch;
+    const int32_t* offset = strip.panel->offsets + words.begin;
+    const int32_t* end = strip.panel->offsets + words.end;
+    do {
+      std::array<Words, Vectors> row;
+      repeat<Vectors>([&](int64_t v) { row[v] = read<Words>(weights + v * kVectorBytes); });
+      fetch(ahead);
+      each([&](int64_t p, int64_t v) {
         sums[p][v] =
             Rule::add(sums[p][v], Rule::operand(corners[p] + *offset, strip.vector + v), row[v]);
       });
-    });
-    weights += strip.pitch;
-  } while (++offset < strip.end);
-  repeat<Pixels>([&](int64_t p) {
-    repeat<Vectors>([&](int64_t v) { write(to + p * kSumsBytes + v * kVectorBytes, sums[p][v]); });
+      weights += pitch;
+    } while (++offset < end);
+  }
+};
+
+template <int Pixels, int Vectors, class Rule>
+void multiply_tile(Strip strip, const uint8_t* const* all_corners, uint8_t* to, Ahead& ahead,
+                   Rule /*rule*/) {
+  using Ours = Tile<Pixels, Vectors>;
+  const auto corners = Ours::first_of(all_corners);
+  typename Ours::Sums sums;
+  Ours::start(sums, strip);
+  const Range* run = strip.panel->runs;
+  do {
+    Ours::template add<Rule>(sums, strip, *run, corners, ahead);
+  } while ((++run)->end > 0);
+  Ours::each(
+      [&](int64_t p, int64_t v) { write(to + p * kSumsBytes + v * kVectorBytes, sums[p][v]); });
+}
+
+// For a row of four positions of Winograd's F(2x2, 3x3). A "pixel" is a tile of its results.
+template <class Rule>
+struct Joined : Rule {
+  static constexpr int kResults = 2;
+  int row;
+};
+
+// The middle positions go into both of a row's results. The outer ones are added on top.
+template <int Pixels, int Vectors, class Rule>
+void multiply_tile(Strip strip, const uint8_t* const* all_corners, uint8_t* to, Ahead& ahead,
+                   Joined<Rule> rule) {
+  using Ours = Tile<Pixels, Vectors>;
+  const auto corners = Ours::first_of(all_corners);
+  typename Ours::Sums sums;
+  std::array<Words, size_t{Pixels} * Vectors> memory;
+  Words* kept = memory.data();
+  const auto add = [&](int position) {
+    asm("" : "+r"(kept) : : "memory");  // Or GCC would give them the registers of the sums.
+    const Strip part{strip.panel + position, strip.vector};
+    if (position == 1 || position == 2) Ours::start(sums, part);
+    Ours::template add<Rule>(sums, part, {0, part.panel->runs->end}, corners, ahead);
+  };
+  // The rows are joined in the same way.
+  const auto put = [&](int64_t column) {
+    const auto at = [&](int64_t row, int64_t p, int64_t v) {
+      return to + row * kTileRowBytes + (2 * p + column) * kSumsBytes + v * kVectorBytes;
+    };
+    if (rule.row == 1) {
+      Ours::each([&](int64_t p, int64_t v) { write(at(0, p, v), sums[p][v]); });
+    } else if (rule.row == 2) {
+      Ours::each([&](int64_t p, int64_t v) {
+        const auto earlier = read<Words>(at(0, p, v));
+        write(at(0, p, v), earlier + sums[p][v]);
+        write(at(1, p, v), earlier - sums[p][v]);
+      });
+    } else {
+      // The transformed weights are four times too large, which keeps them whole.
+      const int64_t row = rule.row == 0 ? 0 : 1;
+      Ours::each([&](int64_t p, int64_t v) {
+        write(at(row, p, v), bit_cast<Ints>(read<Words>(at(row, p, v)) + sums[p][v]) >> 2);
+      });
+    }
+  };
+  add(1);
+  Ours::each([&](int64_t p, int64_t v) { kept[p * Vectors + v] = sums[p][v]; });
+  add(2);
+  Ours::each([&](int64_t p, int64_t v) {
+    const Words earlier = kept[p * Vectors + v];
+    kept[p * Vectors + v] = earlier - sums[p][v];
+    sums[p][v] = pinned(sums[p][v] + earlier);
   });
+  add(0);
+  put(0);
+  Ours::each([&](int64_t p, int64_t v) { sums[p][v] = kept[p * Vectors + v]; });
+  add(3);
+  put(1);
 }
 
 #ifdef __AVX2__
 struct Signs {
   static constexpr int kVectors = 2;
   static constexpr int kPixels = kRegisters == 32 ? 4 : 2;
+  static constexpr int kResults = 1;
 };
 
 Words count_bits(Words bits) {
@@ -221,81 +298,80 @@ Words carry_of(Words& ones, Words first, Words first_weights, Words second, Word
 
 // A carry-save adder needs one population count for two words.
 template <int Pixels, int Vectors>
-void multiply_tile(const Strip& strip, const uint8_t* const* all_corners, uint8_t* to, Ahead& ahead,
+void multiply_tile(Strip strip, const uint8_t* const* all_corners, uint8_t* to, Ahead& ahead,
                    Signs /*rule*/) {
-  std::array<std::array<Words, Vectors>, Pixels> ones;
-  std::array<std::array<Words, Vectors>, Pixels> twos;
-  std::array<const uint8_t*, Pixels> corners;
-  repeat<Pixels>([&](int64_t p) { corners[p] = all_corners[p]; });
-  const uint8_t* weights = strip.weights;
-  const int32_t* offset = strip.offsets;
-  const auto each = [](const auto& body) {
-    repeat<Pixels>([&](int64_t p) { repeat<Vectors>([&](int64_t v) { body(p, v); }); });
-  };
+  using Ours = Tile<Pixels, Vectors>;
+  const auto corners = Ours::first_of(all_corners);
+  typename Ours::Sums ones;
+  typename Ours::Sums twos;
+  const int64_t pitch = strip.pitch();
+  const uint8_t* weights = strip.weights();
+  const int32_t* offset = strip.panel->offsets;
+  const int32_t* end = offset + strip.panel->runs->end;  // It has one run.
   const auto word = [&](int64_t p, int i) { return splat(read<uint32_t>(corners[p] + offset[i])); };
   const auto weight = [&](int64_t v, int64_t i) {
-    return read<Words>(weights + i * strip.pitch + v * kVectorBytes);
+    return read<Words>(weights + i * pitch + v * kVectorBytes);
   };
-  const int64_t first_words = 2 - (strip.end - offset) % 2;
-  each([&](int64_t p, int64_t v) {
+  const int64_t first_words = 2 - ((end - offset) & 1);
+  Ours::each([&](int64_t p, int64_t v) {
     ones[p][v] = word(p, 0) ^ weight(v, 0);
     twos[p][v] = Words{};
   });
   if (first_words == 2) {
-    each([&](int64_t p, int64_t v) {
+    Ours::each([&](int64_t p, int64_t v) {
       const Words both = ones[p][v] ^ word(p, 1) ^ weight(v, 1);
       twos[p][v] = count_bits(ones[p][v] & ~both);
       ones[p][v] = both;
     });
   }
-  weights += first_words * strip.pitch;
-  for (offset += first_words; offset < strip.end; offset += 2, weights += 2 * strip.pitch) {
+  weights += first_words * pitch;
+  for (offset += first_words; offset < end; offset += 2, weights += 2 * pitch) {
     fetch(ahead);
-    each([&](int64_t p, int64_t v) {
+    Ours::each([&](int64_t p, int64_t v) {
       const Words carry = carry_of(ones[p][v], word(p, 0), weight(v, 0), word(p, 1), weight(v, 1));
       twos[p][v] = pinned(twos[p][v] + count_bits(carry));
     });
   }
-  each([&](int64_t p, int64_t v) { twos[p][v] += twos[p][v] + count_bits(ones[p][v]); });
-  if (strip.shift != 0) each([&](int64_t p, int64_t v) { twos[p][v] += twos[p][v]; });
-  each([&](int64_t p, int64_t v) { twos[p][v] = strip.start(v) - twos[p][v]; });
-  each([&](int64_t p, int64_t v) { write(to + p * kSumsBytes + v * kVectorBytes, twos[p][v]); });
+  Ours::each([&](int64_t p, int64_t v) { twos[p][v] += twos[p][v] + count_bits(ones[p][v]); });
+  if (strip.panel->shift != 0) Ours::each([&](int64_t p, int64_t v) { twos[p][v] += twos[p][v]; });
+  Ours::each([&](int64_t p, int64_t v) { twos[p][v] = strip.start(v) - twos[p][v]; });
+  Ours::each(
+      [&](int64_t p, int64_t v) { write(to + p * kSumsBytes + v * kVectorBytes, twos[p][v]); });
 }
 #endif
 
-// What is left over goes to a lower tile.
+// Some tiles are a pixel lower, or else the last of 49 would have all the weights to itself.
 template <class Rule, int Vectors, int Pixels>
-[[gnu::flatten, gnu::noinline]] void multiply_pixels(const Panel& panel, int64_t vector,
+[[gnu::flatten, gnu::noinline]] void multiply_pixels(Rule rule, Strip strip,
                                                      const uint8_t* const* corners, int64_t count,
                                                      uint8_t* sums, Ahead& shared) {
-  const Strip strip(panel, vector);
+  constexpr int kLower = Vectors == Rule::kVectors ? Pixels - 1 : Pixels / 2;
+  const int64_t spared = kLower == Pixels - 1 ? (Pixels - count % Pixels) % Pixels * kLower : 0;
   Ahead ahead{shared.address, shared.step};
-  // Some tiles are a pixel lower, or else the last of 49 would have all the weights to itself.
-  constexpr bool kIsFull = Pixels == 6 && Vectors == 4;
-  const int64_t spared = kIsFull && count >= 25 ? (6 - count % 6) % 6 * 5 : 0;
   for (; count >= Pixels + spared;
-       count -= Pixels, corners += Pixels, sums += Pixels * kSumsBytes) {
-    multiply_tile<Pixels, Vectors>(strip, corners, sums + vector * kVectorBytes, ahead, Rule{});
+       count -= Pixels, corners += Pixels, sums += Pixels * Rule::kResults * kSumsBytes) {
+    multiply_tile<Pixels, Vectors>(strip, corners, sums + strip.vector * kVectorBytes, ahead, rule);
   }
   shared.address = ahead.address;
   if constexpr (Pixels > 1) {
-    constexpr int kLower = kIsFull ? 5 : std::max(Pixels / 2, Pixels > 4 ? 4 : 1);
     if (count > 0)
-      multiply_pixels<Rule, Vectors, kLower>(panel, vector, corners, count, sums, shared);
+      multiply_pixels<Rule, Vectors, kLower>(rule, strip, corners, count, sums, shared);
   }
 }
 
 template <class Rule, int Vectors = Rule::kVectors>
-void multiply_vectors(const Panel& panel, const uint8_t* const* corners, int64_t count,
-                      uint8_t* sums, Ahead& ahead, int64_t vector = 0) {
+void multiply_vectors(Rule rule, Strip strip, const uint8_t* const* corners, int64_t count,
+                      uint8_t* sums, Ahead& ahead) {
   // A narrow tile takes more pixels, to have enough sums under way.
   constexpr int kPixels = Vectors < Rule::kVectors && Rule::kPixels > 2 ? 8 : Rule::kPixels;
-  for (; vector + Vectors <= panel.vectors; vector += Vectors) {
-    multiply_pixels<Rule, Vectors, kPixels>(panel, vector, corners, count, sums, ahead);
+  for (; strip.vector + Vectors <= strip.panel->vectors; strip.vector += Vectors) {
+    multiply_pixels<Rule, Vectors, kPixels>(rule, strip, corners, count, sums, ahead);
   }
   if constexpr (Vectors > 1)
-    multiply_vectors<Rule, Vectors / 2>(panel, corners, count, sums, ahead, vector);
+    multiply_vectors<Rule, Vectors / 2>(rule, strip, corners, count, sums, ahead);
 }
+
+using Bytewise = std::conditional_t<kHasPairs, Quads, Widened>;
 
 // Puts the sums of `Lanes` in the order of their channels.
 [[gnu::flatten]] void sort_lanes(uint8_t* sums, int64_t count) {
@@ -316,28 +392,38 @@ Abilities abilities() {
 
 void multiply(const Panel& panel, const uint8_t* const* corners, int64_t count, uint8_t* sums,
               Ahead& ahead) {
+  const auto by = [&](auto rule) {
+    multiply_vectors(rule, {&panel, 0}, corners, count, sums, ahead);
+  };
   const Product product = panel.product;
   if (product == Product::kQuads) {
-    multiply_vectors<std::conditional_t<kHasPairs, Quads, Widened>>(panel, corners, count, sums,
-                                                                    ahead);
+    by(Bytewise{});
   } else if (product == Product::kPairs) {
-    multiply_vectors<Pairs>(panel, corners, count, sums, ahead);
+    by(Pairs{});
   } else if (product == Product::kLanes) {
     for (int64_t vector = 0; vector < kPanelVectors; vector += Lanes::kVectors) {
-      multiply_pixels<Lanes, Lanes::kVectors, Lanes::kPixels>(panel, vector, corners, count, sums,
-                                                              ahead);
+      multiply_pixels<Lanes, Lanes::kVectors, Lanes::kPixels>({}, {&panel, vector}, corners, count,
+                                                              sums, ahead);
     }
     sort_lanes(sums, count);
   } else if (product == Product::kFloat) {
-    multiply_vectors<Float>(panel, corners, count, sums, ahead);
+    by(Float{});
   } else if (product == Product::kFloatLanes) {
-    multiply_vectors<FloatLanes>(panel, corners, count, sums, ahead);
+    by(FloatLanes{});
 #ifdef __AVX2__
   } else if (product == Product::kBits) {
-    multiply_vectors<Signs>(panel, corners, count, sums, ahead);
+    by(Signs{});
 #endif
   } else if constexpr (!kHasDot) {
-    multiply_vectors<Widened>(panel, corners, count, sums, ahead);
+    by(Widened{});
+  }
+}
+
+void multiply_small_tiles(const Panel* positions, const uint8_t* const* tiles, int64_t count,
+                          uint8_t* rows, Ahead& ahead) {
+  for (const int row : {1, 2, 0, 3}) {
+    multiply_vectors(Joined<Bytewise>{{}, row}, {positions + 4 * row, 0}, tiles, count, rows,
+                     ahead);
   }
 }
 

@@ -35,7 +35,7 @@ void multiply_square(const Panel& panel, int64_t vector, const uint8_t* const* c
   if (TwoRuns) _tile_loadd(2, start, 0);
   if (TwoRuns && TwoVectors) _tile_loadd(3, start + kMostLanes, 0);
   const uint8_t* weights = panel.weights + vector * kTileBytes;
-  for (int64_t word = 0; word < panel.words; ++word, weights += panel.vectors * kTileBytes) {
+  for (int64_t word = 0; word < panel.runs->end; ++word, weights += panel.vectors * kTileBytes) {
     const int32_t offset = panel.offsets[word];
     _tile_loadd(4, first + offset, stride);
     _tile_stream_loadd(6, weights, kLineBytes);

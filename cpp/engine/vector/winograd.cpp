@@ -7,42 +7,7 @@ namespace {
 using Octets = Vec<uint8_t>;
 
 std::array<Octets, 4> spread_line(Octets a, Octets b, Octets c, Octets d) {
-  return {a - c, b + c, c - b, b - d};
-}
-
-template <int Row>
-void add_to_rows(Words sum, uint8_t* upper, uint8_t* lower) {
-  // The transformed weights are four times too large, which keeps them whole.
-  const auto quarter = [](Words total) { return bit_cast<Ints>(total) >> 2; };
-  if constexpr (Row == 0) {
-    write(upper, sum);
-  } else if constexpr (Row == 1) {
-    write(lower, sum);
-  } else if constexpr (Row == 2) {
-    const auto second = read<Words>(lower);
-    write(upper, quarter(read<Words>(upper) + second + sum));
-    write(lower, second - sum);
-  } else {
-    write(lower, quarter(read<Words>(lower) - sum));
-  }
-}
-
-template <int Row>
-[[gnu::flatten]] void join_row(const uint8_t* positions, int64_t pitch, int64_t count, int vectors,
-                               uint8_t* upper, uint8_t* lower) {
-  for (int64_t tile = 0; tile < count * kSumsBytes; tile += kSumsBytes) {
-    repeat<kPanelVectors>([&](int64_t v) {
-      if (v >= vectors) return;
-      const auto at = [&](int64_t x) {
-        return read<Words>(positions + x * pitch + tile + v * kVectorBytes);
-      };
-      const Words left = at(0) + at(1) + at(2);
-      const Words right = at(1) - at(2) - at(3);
-      const int64_t place = 2 * tile + v * kVectorBytes;
-      add_to_rows<Row>(left, upper + place, lower + place);
-      add_to_rows<Row>(right, upper + place + kSumsBytes, lower + place + kSumsBytes);
-    });
-  }
+  return {a - c, b + c, c - b, d - b};
 }
 
 using Halves = Vec<uint16_t>;
@@ -87,61 +52,78 @@ constexpr uint32_t kNinth = 0x38e38e39;  // Times 9, it wraps around to 1.
 
 }  // namespace
 
-[[gnu::flatten]] void spread_small_tile(const uint8_t* corner, const Place& place, int64_t channels,
-                                        int lift, uint8_t* positions, int64_t pitch) {
+// Neighbours share two columns.
+[[gnu::flatten]] void spread_small_tiles(const uint8_t* corner, const Place& place, int lift,
+                                         const Tiles& tiles) {
   const Octets lifts = splat(static_cast<uint8_t>(lift));
   const int64_t row = place.row;
   const int64_t pixel = place.pixel;
-  for (int64_t channel = 0; channel < channels; channel += kVectorBytes) {
-    std::array<std::array<Octets, 4>, 4> rows;
-    repeat<4>([&](int64_t y) {
-      const auto at = [&](int64_t x) {
-        return read<Octets>(corner + y * row + x * pixel + channel);
-      };
-      rows[y] = spread_line(at(0), at(1), at(2), at(3));
-    });
-    repeat<4>([&](int64_t x) {
-      const auto column = spread_line(rows[0][x], rows[1][x], rows[2][x], rows[3][x]);
+  const Tiles all = tiles;
+  for (int64_t channel = 0; channel < pixel; channel += kVectorBytes) {
+    const uint8_t* from = corner + channel;
+    const auto next_column = [&] {
+      const auto at = [&](int64_t y) { return read<Octets>(from + y * row); };
+      const auto column = spread_line(at(0), at(1), at(2), at(3));
+      from += pixel;
+      return column;
+    };
+    auto first = next_column();
+    auto second = next_column();
+    for (int64_t tile = 0; tile < all.count; ++tile) {
+      const auto third = next_column();
+      const auto fourth = next_column();
+      uint8_t* to = all.first + tile * all.tile_pitch + channel;
       repeat<4>([&](int64_t y) {
-        const int64_t position = 4 * y + x;
-        write(positions + position * pitch + channel,
-              position == sum_position(2) ? column[y] : column[y] + lifts);
+        const auto line = spread_line(first[y], second[y], third[y], fourth[y]);
+        repeat<4>([&](int64_t x) {
+          write(to, 4 * y + x == sum_position(2) ? line[x] : line[x] + lifts);
+          to += all.position_pitch;
+        });
       });
-    });
+      first = third;
+      second = fourth;
+    }
   }
 }
 
-void join_small_tiles(int row, const uint8_t* positions, int64_t pitch, int64_t count, int vectors,
-                      uint8_t* upper, uint8_t* lower) {
-  if (row == 0) join_row<0>(positions, pitch, count, vectors, upper, lower);
-  if (row == 1) join_row<1>(positions, pitch, count, vectors, upper, lower);
-  if (row == 2) join_row<2>(positions, pitch, count, vectors, upper, lower);
-  if (row == 3) join_row<3>(positions, pitch, count, vectors, upper, lower);
-}
-
-[[gnu::flatten]] void spread_large_tile(const uint8_t* corner, const Place& place,
-                                        uint8_t* positions, int64_t pitch) {
+[[gnu::flatten]] void spread_large_tiles(const uint8_t* corner, const Place& place,
+                                         const Tiles& tiles) {
   const int64_t row = place.row;
   const int64_t pixel = place.pixel;
+  const Tiles all = tiles;
   for (int64_t channel = 0; channel < pixel; channel += kVectorBytes / 2) {
-    std::array<std::array<Halves, 6>, 6> columns;
     const uint8_t* from = corner + channel;
-    for (int64_t y = 0; y < 6; ++y, from += row) {
-      std::array<Halves, 6> line;
-      repeat<6>([&](int64_t x) { line[x] = read_widened(from + x * pixel); });
-      line = spread_line(line);
-      repeat<6>([&](int64_t x) { columns[x][y] = line[x]; });
-    }
-    uint8_t* to = positions + 2 * channel;
-    for (int64_t x = 0; x < 6; ++x, to += pitch) {
-      const auto line = spread_line(columns[x]);
-      repeat<6>([&](int64_t y) { write(to + 6 * y * pitch, line[y]); });
+    std::array<std::array<Halves, 6>, 6> columns;
+    const auto read_column = [&](int64_t x) {
+      std::array<Halves, 6> column;
+      repeat<6>([&](int64_t y) { column[y] = read_widened(from + y * row); });
+      columns[x] = spread_line(column);
+      from += pixel;
+    };
+    read_column(4);
+    read_column(5);
+    for (int64_t tile = 0; tile < all.count; ++tile) {
+      repeat<6>([&](int64_t y) {
+        columns[0][y] = columns[4][y];
+        columns[1][y] = columns[5][y];
+      });
+      repeat<4>([&](int64_t x) { read_column(2 + x); });
+      uint8_t* to = all.first + tile * all.tile_pitch + 2 * channel;
+      repeat<6>([&](int64_t y) {
+        std::array<Halves, 6> line;
+        repeat<6>([&](int64_t x) { line[x] = columns[x][y]; });
+        line = spread_line(line);
+        repeat<6>([&](int64_t x) {
+          write(to, line[x]);
+          to += all.position_pitch;
+        });
+      });
     }
   }
 }
 
 [[gnu::flatten]] void join_large_tiles(const uint8_t* positions, int64_t pitch, int64_t count,
-                                       int vectors, uint8_t* rows, int64_t row_pitch) {
+                                       int vectors, uint8_t* rows) {
   for (int64_t tile = 0; tile < count * kSumsBytes; tile += kSumsBytes) {
     for (int64_t v = 0; v < int64_t{vectors} * kVectorBytes; v += kVectorBytes) {
       std::array<std::array<Words, 6>, 4> columns;
@@ -156,7 +138,7 @@ void join_small_tiles(int row, const uint8_t* positions, int64_t pitch, int64_t 
       repeat<4>([&](int64_t x) {
         const auto sums = join_line(columns[x]);
         repeat<4>([&](int64_t y) {
-          write(rows + y * row_pitch + 4 * tile + x * kSumsBytes + v,
+          write(rows + y * kTileRowBytes + 4 * tile + x * kSumsBytes + v,
                 bit_cast<Ints>(sums[y] * kNinth) >> (kDoublings[y] + kDoublings[x]));
         });
       });
