@@ -28,6 +28,8 @@ INSTRUCTION_SETS = FLAGS["INSTRUCTION_SETS"] if ON_X86 else {"baseline": []}
 EXTENDED = FLAGS["EXTENDED"]
 # Two numbers that were just stored cannot be loaded as one until the stores before them are done.
 ENGINE_FLAGS = ["-fno-tree-slp-vectorize"]
+# Or GCC would work out anew, after each inner loop, where its pointers have ended.
+ENGINE_FLAGS += ["-fno-tree-scev-cprop"]
 REGISTRY = "cpp/kernels/registry.cpp"
 
 # As MXNet's wheels were built, less what their headers can do without.

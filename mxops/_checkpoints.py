@@ -17,6 +17,7 @@ from mxops._graph.model import give_parameters, plain, widen_float16
 from mxops._graph.writing import write_together
 from mxops.inlining import STATIC
 from mxops.nn._importing import take_multipliers
+from mxops.nn._packed_block import PackedBlock, is_one_program
 from mxops.nn._trees import count_inputs
 
 import mxnet as mx
@@ -50,7 +51,7 @@ def load(prefix: str | os.PathLike[str], epoch: int | None = None) -> gluon.Symb
     elif all(re.fullmatch("data[0-9]+", name) for name in inputs):
         inputs.sort(key=lambda name: int(name.removeprefix("data")))
     widen_float16(graph)
-    block = block_of(graph, inputs)
+    block = block_of(graph, inputs, PackedBlock if is_one_program(graph) else gluon.SymbolBlock)
     for name, value in graph.variables().items():
         if value.constant is not None:
             take_multipliers(block.params[name], value.producer.attributes)

@@ -3,11 +3,12 @@
 #include <algorithm>
 #include <cstring>
 #include <string_view>
+#include <unordered_map>
 
+#include "host/answers.h"
+#include "host/at_once.h"
 #include "host/errors.h"
-#include "host/inference.h"
 #include "host/instance.h"
-#include "host/memo.h"
 #include "host/profiling.h"
 
 namespace mxops {
@@ -15,10 +16,6 @@ namespace {
 
 Frontend frontend;
 std::atomic<const std::string*> setting;
-
-// Each thread has its own, so there is no lock to contend for or to inherit across a fork.
-thread_local Memo<Contract> contracts;
-thread_local Memo<Plan> plans;
 
 // A payload with the list of callbacks that MXNet calls on it. Callback 0 deletes it.
 template <class Payload, size_t Count>
@@ -78,7 +75,7 @@ int run_queued(int count, void** arrays, int* /*tags*/, const int* requests, int
 }
 
 void run_inline(const MXCallbackList* list, bool backward, const NDArrayHandle* inputs,
-                const NDArrayHandle* outputs, const int* requests, bool profiled) {
+                const NDArrayHandle* outputs, const int* requests) {
   Instance& instance = *Operator::find(list);
   Slots slots{};
   if (backward) {
@@ -88,8 +85,7 @@ void run_inline(const MXCallbackList* list, bool backward, const NDArrayHandle* 
     std::copy_n(inputs, instance.input_count(), slots.begin() + kFirstInputSlot);
     slots[instance.output_slot()] = outputs[0];
   }
-  std::optional<ProfiledSpan> span;
-  if (profiled) span.emplace((backward ? "_backward_" : "") + instance.contract().op_type);
+  const ProfiledSpan span(backward ? "_backward_" : "", instance.contract().op_type);
   instance.run(backward, slots, requests);
 }
 
@@ -158,19 +154,11 @@ int create_operator(const char* device, int count, unsigned** extents, const int
                     const int* dtypes, MXCallbackList* list, void* self) {
   const std::shared_ptr<const Contract>& contract = Node::from(self);
   const bool on_cpu = std::strncmp(device, "cpu", 3) == 0;
-  std::string key = contract->key;
-  key += static_cast<char>(on_cpu);
-  append(key, dtypes, count);
-  for (int i = 0; i < count; ++i) append(key, reinterpret_cast<int*>(extents[i]), ranks[i]);
-  auto plan = plans.get(key, [&] {
-    std::vector<Spec> inputs(count);
-    for (int i = 0; i < count; ++i) {
-      inputs[i] = {true, Shape(extents[i], extents[i] + ranks[i]), dtypes[i]};
-    }
-    Plan fresh;
-    raise_if(frontend.plan(*contract, inputs, on_cpu, fresh));
-    return fresh;
-  });
+  std::vector<Spec> inputs(count);
+  for (int i = 0; i < count; ++i) {
+    inputs[i] = {true, Shape(extents[i], extents[i] + ranks[i]), dtypes[i]};
+  }
+  auto plan = find_plan(frontend, *contract, inputs, on_cpu);
   Operator::fill(list, Instance(&frontend, contract, std::move(plan)), run_queued<false>,
                  run_queued<true>);
   return 1;
@@ -196,13 +184,7 @@ int create_node(const char* op_type, int count, const char** names, const char**
     add(names[i]);
     add(values[i]);
   }
-  contract = contracts.get(key, [&] {
-    Contract fresh;
-    fresh.key = key;
-    fresh.op_type = op_type;
-    raise_if(frontend.describe(fresh));
-    return fresh;
-  });
+  contract = find_contract(frontend, key);
   return 1;
 }
 // NOLINTEND(misc-const-correctness)
@@ -230,8 +212,14 @@ void select_setting(const std::string& name) {
 
 int register_op_type(const char* op_type) { return MXCustomOpRegister(op_type, create_node); }
 
+NDArrayHandle call_at_once(const std::string& description,
+                           const std::vector<NDArrayHandle>& inputs) {
+  return call_at_once(frontend, *setting.load() + '\0' + description, inputs);
+}
+
 const Hooks* patch_hooks() {
-  static const Hooks kHooks{traits, infer_all_shapes, is_compiled, run_inline};
+  static const Hooks kHooks{traits, infer_all_shapes, is_compiled, run_inline,
+                            ProfiledSpan::follow};
   return &kHooks;
 }
 

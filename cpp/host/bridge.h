@@ -17,6 +17,10 @@ void select_setting(const std::string& name);
 // Returns MXNet's status code.
 int register_op_type(const char* op_type);
 
+// As in at_once.h. The description is the key without the setting.
+NDArrayHandle call_at_once(const std::string& description,
+                           const std::vector<NDArrayHandle>& inputs);
+
 const Hooks* patch_hooks();
 
 }  // namespace mxops

@@ -21,7 +21,8 @@ struct Hooks {
   bool (*is_compiled)(const MXCallbackList* instance);
   // The arrays are in the order in which the engine lists them.
   void (*run)(const MXCallbackList* instance, bool backward, const NDArrayHandle* inputs,
-              const NDArrayHandle* outputs, const int* requests, bool profiled);
+              const NDArrayHandle* outputs, const int* requests);
+  void (*follow_profiler)(bool (*is_running)());
 };
 
 }  // namespace mxops

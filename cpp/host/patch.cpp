@@ -161,7 +161,7 @@ void compute(const mxnet::OpStatePtr& state, const mxnet::OpContext& context, co
   std::transform(inputs.begin(), inputs.end(), read.begin(), handle);
   std::transform(outputs.begin(), outputs.end(), written.begin(), handle);
   hooks->run(callbacks, Backward, read.data(), written.data(),
-             reinterpret_cast<const int*>(requests.data()), profiler_is_running());
+             reinterpret_cast<const int*>(requests.data()));
   if (!kernels_are_synchronous) context.async_on_complete();
 }
 
@@ -239,6 +239,7 @@ extern "C" [[gnu::visibility("default")]] bool mxops_install_patch(const mxops::
   }
 
   hooks = bridge;
+  hooks->follow_profiler(profiler_is_running);
   kernels_are_synchronous = synchronous;
   stock_forward = std::exchange(*forward, compute<false, &stock_forward>);
   stock_backward = std::exchange(*backward, compute<true, &stock_backward>);

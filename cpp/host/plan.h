@@ -64,6 +64,7 @@ struct Pass {
 
 struct Layout {
   int dtype = -1;
+  Shape shape;
   int64_t size = 0, bytes = 0;
 };
 

@@ -57,13 +57,15 @@ def block_name(node: Node) -> str:
     return node.name.removesuffix("_fwd")
 
 
-def block_of(graph: Graph, inputs: Sequence[str]) -> gluon.SymbolBlock:
+def block_of(
+    graph: Graph, inputs: Sequence[str], kind: type[gluon.SymbolBlock] = gluon.SymbolBlock
+) -> gluon.SymbolBlock:
     """With the graph's parameters, on the CPU."""
     symbols = [graph.symbol(), *map(mx.sym.var, inputs)]
     outputs, *variables = (x.as_np_ndarray() if mx.is_np_array() else x for x in symbols)
     with warnings.catch_warnings():  # That the inputs state no dtype.
         warnings.simplefilter("ignore", UserWarning)
-        block = gluon.SymbolBlock(outputs, variables)
+        block = kind(outputs, variables)
     for name, value in graph.variables().items():
         if (array := value.constant) is not None:
             parameter = block.params[name]

@@ -13,6 +13,8 @@ from posix.dlfcn cimport RTLD_LOCAL, RTLD_NOW, dlerror, dlopen, dlsym
 import os
 import threading
 
+from mxnet.base import get_last_ffi_error
+
 
 cdef extern from "Python.h":
     int Py_AddPendingCall(int (*)(void*) except -1, void*)
@@ -97,6 +99,7 @@ cdef extern from "host/bridge.h" namespace "mxops":
 
     cdef struct Layout:
         int dtype
+        vector[int] shape
         int64_t size, bytes
 
     cdef cppclass Plan:
@@ -114,6 +117,7 @@ cdef extern from "host/bridge.h" namespace "mxops":
     void connect_frontend(const Frontend&)
     void _select_setting "mxops::select_setting"(string)
     int register_op_type(const char*)
+    void* _call_at_once "mxops::call_at_once"(string, vector[void*]&) except + nogil
     const void* _patch_hooks "mxops::patch_hooks"()
 
 ctypedef const Kernel* (*FindKernel)(const char*, const char*) noexcept
@@ -309,11 +313,30 @@ cdef void* push(vector[void*]& inputs, void* output, dict attributes) except? NU
     return outputs[0] if status == 0 else NULL
 
 
-def invoke(tuple inputs, dict attributes):
+cdef vector[void*] handles_of(tuple arrays) except *:
     cdef vector[void*] handles
-    for array in inputs:
+    for array in arrays:
         handles.push_back(<void*><uintptr_t>array.handle.value)
+    return handles
+
+
+def invoke(tuple inputs, dict attributes):
+    cdef vector[void*] handles = handles_of(inputs)
     return <uintptr_t>push(handles, NULL, attributes)
+
+
+def call_at_once(string description, tuple inputs):
+    cdef vector[void*] handles = handles_of(inputs)
+    cdef void* output
+    cdef int status
+    for handle in handles:
+        with nogil:
+            status = MXNDArrayWaitToRead(handle)
+        if status != 0:
+            raise get_last_ffi_error()
+    with nogil:
+        output = _call_at_once(description, handles)
+    return <uintptr_t>output
 
 
 cdef void* borrow(array) except? NULL:

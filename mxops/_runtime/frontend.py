@@ -108,7 +108,7 @@ def plan(key: bytes, known: list[HostSpec], on_cpu: bool) -> Plan:
     else:
         backward = make_pass(node, backward=True)
     layouts = [
-        Layout(FLAGS[x.dtype], size, size * np.dtype(x.dtype).itemsize)
+        Layout(FLAGS[x.dtype], x.shape, size, size * np.dtype(x.dtype).itemsize)
         for x in node.slots
         for size in [int(np.prod(x.shape))]
     ]

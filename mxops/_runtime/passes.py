@@ -13,6 +13,7 @@ from mxops._core import GRADIENT, OUTPUT, Operator, Shape, Tensor
 
 class Layout(NamedTuple):
     dtype: int
+    shape: Shape
     size: int
     bytes: int
 

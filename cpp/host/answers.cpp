@@ -1,4 +1,4 @@
-#include "host/inference.h"
+#include "host/answers.h"
 
 #include <algorithm>
 
@@ -12,12 +12,40 @@ using Specs = std::vector<Spec>;
 
 // Each thread has its own, so there is no lock to contend for or to inherit across a fork.
 thread_local Memo<Specs> shape_answers, dtype_answers;
+thread_local Memo<Contract> contracts;
+thread_local Memo<Plan> plans;
 
-}  // namespace
-
+// No two sequences of lists give the same key.
 void append(std::string& key, const int* numbers, int count) {
   key += static_cast<char>(count);
   if (count > 0) key.append(reinterpret_cast<const char*>(numbers), count * sizeof(int));
+}
+
+}  // namespace
+
+std::shared_ptr<const Contract> find_contract(const Frontend& frontend, const std::string& key) {
+  return contracts.get(key, [&] {
+    Contract fresh;
+    fresh.key = key;
+    fresh.op_type = key.c_str() + key.find('\0') + 1;
+    raise_if(frontend.describe(fresh));
+    return fresh;
+  });
+}
+
+std::shared_ptr<const Plan> find_plan(const Frontend& frontend, const Contract& contract,
+                                      const std::vector<Spec>& inputs, bool on_cpu) {
+  std::string key = contract.key;
+  key += static_cast<char>(on_cpu);
+  for (const Spec& input : inputs) {
+    append(key, &input.dtype, 1);
+    append(key, input.shape.data(), static_cast<int>(input.shape.size()));
+  }
+  return plans.get(key, [&] {
+    Plan fresh;
+    raise_if(frontend.plan(contract, inputs, on_cpu, fresh));
+    return fresh;
+  });
 }
 
 void infer_shapes(const Frontend& frontend, const Contract& contract, int count, int* ranks,
