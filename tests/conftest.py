@@ -6,6 +6,7 @@ from mxops._runtime import backend as backends
 
 import hypothesis
 import mxnet as mx
+import numpy as np
 import pytest
 
 from models import imported
@@ -66,6 +67,13 @@ def own_cache_of_kernels():
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(ROOT / "build" / "cache"))
         yield
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    """Or initial weights would depend on the tests that a worker has run before."""
+    np.random.seed(0)  # noqa: NPY002
+    mx.random.seed(0)
 
 
 @pytest.fixture(autouse=True)

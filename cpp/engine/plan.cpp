@@ -105,15 +105,18 @@ Plan::Plan(Program read, std::shared_ptr<const Numbers> stored, const std::vecto
   const std::vector<bool> bands = find_bands(program);
   std::unique_ptr<Stage> maker;
   double cycles = 0;
+  int64_t scratch = 0;
   for (size_t i = 0; i < program.steps.size(); ++i) {
     auto stage = make_stage(*this, i, *numbers, packings, std::exchange(maker, nullptr));
     uses_tiles |= methods[i].product == Product::kTiles;
+    cursor_bytes = std::max(
+        cursor_bytes, round_up(size_of(program.steps[i].chain.size(), sizeof(Pixels)), kLineBytes));
     if (bands[i]) {
       maker = std::move(stage);
       continue;
     }
     cycles += stage->size().cycles * static_cast<double>(images);
-    thread_bytes = std::max(thread_bytes, slot_bytes + round_up(stage->size().scratch, kLineBytes));
+    scratch = std::max(scratch, round_up(stage->size().scratch, kLineBytes));
     Phase& phase = phases.emplace_back();
     phase.step = i;
     phase.stage = std::move(stage);
@@ -122,6 +125,7 @@ Plan::Plan(Program read, std::shared_ptr<const Numbers> stored, const std::vecto
       if (begins && !layout.border.empty()) phase.borders.push_back(&layout);
     }
   }
+  thread_bytes = slot_bytes + cursor_bytes + scratch;
   if (cycles < kLeastParallelCycles) threads = 1;
   for (Phase& phase : phases) phase.jobs = cut_into_jobs(*phase.stage, images_at_once, threads);
   look_ahead(phases, threads);

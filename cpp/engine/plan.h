@@ -40,7 +40,8 @@ struct Plan {
   Arena arena;
   std::vector<Phase> phases;
   int64_t slot_bytes = 0;
-  int64_t thread_bytes = 0;  // Slots, then scratch.
+  int64_t cursor_bytes = 0;
+  int64_t thread_bytes = 0;  // Slots, cursors, then scratch.
   bool uses_tiles = false;
 };
 

@@ -44,7 +44,11 @@ class Team {
 
   void work(int thread) {
     uint8_t* own = memory_ + plan_.arena.bytes + thread * plan_.thread_bytes;
-    Worker worker{{memory_, own, 0}, arrays_, own + plan_.slot_bytes, 0};
+    uint8_t* cursors = own + plan_.slot_bytes;
+    Worker worker{{memory_, own, reinterpret_cast<Pixels*>(cursors), 0},
+                  arrays_,
+                  cursors + plan_.cursor_bytes,
+                  0};
     if (plan_.uses_tiles) claim_tiles();
     auto before = std::chrono::steady_clock::now();
     int64_t earlier = 0;  // Jobs of one thread, in the phases so far.

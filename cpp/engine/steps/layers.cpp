@@ -97,8 +97,9 @@ class Layer : public Stage {
     const int64_t words = packing_->panels[job.parts.end * per_part_ - 1].words.end -
                           packing_->panels[job.parts.begin * per_part_].words.begin;
     const uint8_t* first = job.ahead.size > 0 ? job.ahead.data : packing_->weights.data();
-    return {reinterpret_cast<uintptr_t>(first),
-            std::min(most, divide_up(job.ahead.size, words * rounds))};
+    const auto address = reinterpret_cast<uintptr_t>(first);
+    return {address, std::min(most, divide_up(job.ahead.size, words * rounds)),
+            address + std::max<int64_t>(job.ahead.size - 1, 0)};
   }
 
   // Calls body(chunk) with `wanted` pixels, or with a few more if they are the last.
@@ -149,6 +150,11 @@ class Direct final : public Layer {
     if (rim_) {
       size_.least_rows = extent_[0];
       size_.scratch *= 2;
+    } else if (only_scales(setting, method)) {
+      for (int64_t part = 0; part < size_.parts; ++part) {
+        panels_[part].scale = chain_.begin->first + filters_of(part).begin;
+        panels_[part].bias = chain_.begin->second + filters_of(part).begin;
+      }
     }
   }
 
@@ -166,6 +172,19 @@ class Direct final : public Layer {
  private:
   static constexpr int64_t kWanted = 48;  // Whole tiles, of any height.
 
+  // Then the kernel writes the floats itself, if they lie in one piece and fill its vectors.
+  [[nodiscard]] bool only_scales(const Setting& setting, const Method& method) const {
+    const std::vector<Instruction>& chain = setting.step.chain;
+    const auto is_whole = [](const PackedPanel& panel) {
+      return panel.filters.size() == int64_t{panel.vectors} * abilities().lanes;
+    };
+    return chain.size() == 2 && chain[0].operation == Operation::kScale &&
+           chain[1].operation == Operation::kStore && chain_.takes_integers &&
+           method.product != Product::kLanes && packing_->tap_sums.empty() &&
+           setting.step.phases() == 1 && setting.layouts[chain[1].target].border.empty() &&
+           std::all_of(packing_->panels.begin(), packing_->panels.end(), is_whole);
+  }
+
   void run_rows(Range rows, Range parts, const Worker& worker, Ahead& ahead) const {
     const int64_t stride = windows_[1].stride * input_.pixel;
     const auto locate = [&](const Span& span, int64_t count, const uint8_t** corners) {
@@ -174,10 +193,19 @@ class Direct final : public Layer {
     };
     for_each_chunk(rows, extent_[1], kWanted, kChunkPixels, locate, [&](const Chunk& chunk) {
       for (int64_t part = parts.begin; part < parts.end; ++part) {
+        if (panels_[part].scale != nullptr) {
+          const Place& place = chain_.begin[1].place;
+          const Span& first = chunk.pieces[0].span;
+          uint8_t* to =
+              worker.at(place, first.image, first.row, first.column) + filters_of(part).begin * 4;
+          multiply(panels_[part], chunk.corners.data(), chunk.count, {to, place.pixel}, ahead);
+          continue;
+        }
         if (rim_ && rows.size() == extent_[0]) {
           rim_->multiply_image(part, chunk.corners.data(), worker.scratch, ahead);
         } else {
-          multiply(panels_[part], chunk.corners.data(), chunk.count, worker.scratch, ahead);
+          multiply(panels_[part], chunk.corners.data(), chunk.count, {worker.scratch, pitch_ * 4},
+                   ahead);
         }
         for (const auto& [span, first] : chunk) {
           uint32_t* sums = reinterpret_cast<uint32_t*>(worker.scratch) + first * pitch_;
@@ -292,7 +320,8 @@ class Winograd final : public Layer {
              {next, count, tile_bytes_, position_bytes_});
       for (int64_t i = 0; i < count; ++i, next += tile_bytes_) corners[i] = next;
     };
-    for_each_chunk(job.rows, columns, kWanted, kChunkTiles, transform, [&](const Chunk& chunk) {
+    const int64_t wanted = panels_[0].vectors > 2 ? 12 : kChunkTiles;  // Whole tiles of a kernel.
+    for_each_chunk(job.rows, columns, wanted, kChunkTiles, transform, [&](const Chunk& chunk) {
       for (int64_t part = job.parts.begin; part < job.parts.end; ++part) {
         sum_up(&panels_[part * kPositions], chunk, worker.scratch, rows, ahead);
         finish_rows(chunk, filters_of(part), rows, worker);
@@ -303,7 +332,6 @@ class Winograd final : public Layer {
 
  private:
   static constexpr int64_t kPositions = positions_of(Side);
-  static constexpr int64_t kWanted = 12;
   // An odd number of lines apart, positions fall into different sets of the cache.
   static constexpr int64_t kPositionBytes = kChunkTiles * kSumsPitch + kLineBytes;
   static constexpr int64_t kSumsBytes = Side == 2 ? 0 : kPositions * kPositionBytes;
@@ -322,7 +350,8 @@ class Winograd final : public Layer {
       multiply_small_tiles(panel, chunk.corners.data(), chunk.count, rows, ahead);
     } else {
       for (int64_t i = 0; i < kPositions; ++i) {
-        multiply(panel[i], chunk.corners.data(), chunk.count, sums + i * kPositionBytes, ahead);
+        multiply(panel[i], chunk.corners.data(), chunk.count,
+                 {sums + i * kPositionBytes, pitch_ * 4}, ahead);
       }
       join_large_tiles(sums, kPositionBytes, chunk.count, panel->vectors, rows);
     }

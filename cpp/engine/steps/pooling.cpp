@@ -130,7 +130,7 @@ class BandPooling final : public Pooling {
   }
 
  private:
-  static constexpr int64_t kRowsAtOnce = 2;
+  static constexpr int64_t kRowsAtOnce = 4;
 
   // So that no two jobs make the same row of tiles, where windows don't overlap.
   [[nodiscard]] int64_t aligned(int64_t row) const {

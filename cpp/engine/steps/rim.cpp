@@ -94,7 +94,7 @@ void Rim::multiply_image(int64_t panel, const uint8_t* const* corners, uint8_t* 
     const auto count = static_cast<int64_t>(group.pixels.size());
     std::array<const uint8_t*, kChunkPixels> chosen;
     for (int64_t i = 0; i < count; ++i) chosen[i] = corners[group.pixels[i]];
-    multiply(group.panels[panel], chosen.data(), count, unsorted, ahead);
+    multiply(group.panels[panel], chosen.data(), count, {unsorted, pitch}, ahead);
     for (int64_t i = 0; i < count; ++i)
       std::memcpy(sums + group.pixels[i] * pitch, unsorted + i * pitch, pitch);
   }

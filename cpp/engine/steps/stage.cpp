@@ -56,6 +56,7 @@ Action Stage::action_of(const Instruction& instruction, const Setting& setting) 
   if (!instruction.reads() && !instruction.writes()) return action;
 
   const Layout& layout = setting.layouts[instruction.target];
+  action.has_place = true;
   action.place = layout.place;
   action.place.offset += bytes_of(layout.place.storage, instruction.channel);
   if (layout.extent[0] != setting.result_extent[0]) action.place.row = 0;

@@ -45,14 +45,12 @@ struct Route {
   int lanes;  // In the last vector.
 };
 
-// Where a block's pixels lie in a tensor.
-struct Pixels {
-  uint8_t* first;
-  int64_t pitch;
-
-  [[nodiscard]] uint8_t* at(int64_t pixel, int64_t byte) const {
-    return first + pixel * pitch + byte;
-  }
+// What a block needs to know, besides its actions.
+struct Position {
+  uint8_t* slots;
+  int64_t pixel;    // In the route.
+  int64_t channel;  // Of the source.
+  int lanes;
 };
 
 template <class V = Reals>
@@ -77,13 +75,6 @@ struct Block {
     change(x, function, Indices{});
   }
 
-  static Pixels locate(const Route& route, int64_t first, const Place& place, Storage storage) {
-    const Span& span = route.span;
-    return {route.space->at(place, span.image, span.row, span.column + first * route.stride) +
-                bytes_of(storage, route.channel),
-            place.pixel * route.stride};
-  }
-
   static void load(Values& x, const uint8_t* values, int64_t pitch, bool are_integers) {
     if (are_integers) {
       change(x, [=](Reals /*x*/, int64_t p, int64_t v) {
@@ -95,16 +86,18 @@ struct Block {
     }
   }
 
-  static void run(Values& x, const Action& action, const Route& route, int64_t first) {
-    const float* a = action.first + route.source_channel;
-    const float* b = action.second + route.source_channel;
-    const Pixels kept{route.space->slots + action.slot * kSlotBytes,
-                      int64_t{Vectors} * kVectorBytes};
+  static void run(Values& x, const Action& action, const Pixels& cursor, Position at) {
+    const float* a = action.first + at.channel;
+    const float* b = action.second + at.channel;
+    const auto kept = [&] {
+      return Pixels{at.slots + action.slot * kSlotBytes, int64_t{Vectors} * kVectorBytes};
+    };
+    const auto tensor = [&] { return Pixels{cursor.at(at.pixel, 0), cursor.pitch}; };
     switch (action.operation) {
       case Operation::kEncode:
-        return encode(x, action, route, first);
+        return encode(x, action, tensor(), at);
       case Operation::kStore:
-        return store(x, locate(route, first, action.place, Storage::kFloats), route.lanes);
+        return store(x, tensor(), at.lanes);
       case Operation::kScale:
         return change(x, [=](Reals y, int64_t /*p*/, int64_t v) {
           return fused(y, vector_of(a, v), vector_of(b, v));
@@ -125,41 +118,40 @@ struct Block {
           return y >= 0 ? splat(1.0F) : splat(-1.0F);
         });
       case Operation::kAdd:
-        return combine(x, action, route, first, [=](Reals y, Reals other, int64_t v) {
+        return combine(x, action, tensor(), at.channel, [=](Reals y, Reals other, int64_t v) {
           return fused(other, vector_of(a, v), y);
         });
       case Operation::kMultiply:
-        return combine(x, action, route, first,
+        return combine(x, action, tensor(), at.channel,
                        [](Reals y, Reals other, int64_t /*v*/) { return y * other; });
       case Operation::kKeep:
-        return store(x, kept, kWidth);
+        return store(x, kept(), kWidth);
       case Operation::kRecall:
-        return load(x, kept.first, kept.pitch, false);
+        return load(x, kept().first, kept().pitch, false);
       case Operation::kAddKept:
-        return change(x, [=](Reals y, int64_t p, int64_t v) {
-          return fused(vector_of(kept.at(p, 0), v), vector_of(a, v), y);
+        return change(x, [a, from = kept()](Reals y, int64_t p, int64_t v) {
+          return fused(vector_of(from.at(p, 0), v), vector_of(a, v), y);
         });
       case Operation::kMultiplyKept:
-        return change(
-            x, [=](Reals y, int64_t p, int64_t v) { return y * vector_of(kept.at(p, 0), v); });
+        return change(x, [from = kept()](Reals y, int64_t p, int64_t v) {
+          return y * vector_of(from.at(p, 0), v);
+        });
       default:
-        store(x, kept, kWidth);
-        apply_function(action, reinterpret_cast<Reals*>(kept.first), Count * Vectors);
-        return load(x, kept.first, kept.pitch, false);
+        store(x, kept(), kWidth);
+        apply_function(action, reinterpret_cast<Reals*>(kept().first), Count * Vectors);
+        return load(x, kept().first, kept().pitch, false);
     }
   }
 
   template <class Function>
-  static void combine(Values& x, const Action& action, const Route& route, int64_t first,
+  static void combine(Values& x, const Action& action, Pixels from, int64_t channel,
                       Function function) {
     if (action.place.storage == Storage::kFloats) {
-      const Pixels from = locate(route, first, action.place, Storage::kFloats);
       change(x, [=](Reals y, int64_t p, int64_t v) {
         return function(y, vector_of(from.at(p, 0), v), v);
       });
     } else {
-      const Pixels from = locate(route, first, action.place, Storage::kBytes);
-      const int32_t* zero = action.zero + route.source_channel;
+      const int32_t* zero = action.zero + channel;
       change(x, [=](Reals y, int64_t p, int64_t v) {
         return function(y, read_levels(Storage::kBytes, from.at(p, v * kWidth), zero + v * kWidth),
                         v);
@@ -178,56 +170,60 @@ struct Block {
     });
   }
 
-  // What turns the values of one vector of channels into codes.
-  struct Coder {
-    Reals scale;
-    Reals shift;
-    Reals limit;
-    Ints zero;
-  };
-
-  static void encode(Values& x, const Action& action, const Route& route, int64_t first) {
-    // Read once, since the compiler cannot know that no store changes them.
-    const auto coder = [&action, &route](int64_t v) {
-      const int64_t channel = route.source_channel + v % Vectors * kWidth;
-      return Coder{read<Reals>(action.first + channel), read<Reals>(action.second + channel),
-                   read<Reals>(action.limit + channel), read<Ints>(action.zero + channel)};
+  static void encode(Values& x, const Action& action, Pixels to, Position at) {
+    const float* scale = action.first + at.channel;
+    const float* shift = action.second + at.channel;
+    const float* limit = action.limit + at.channel;
+    const auto level = [=](Reals y, int64_t v) {
+      return fused(y, vector_of(scale, v), vector_of(shift, v));
     };
-    const std::array coders{coder(0), coder(1), coder(2), coder(3)};
     if (action.place.storage == Storage::kBits) {
-      const Pixels to = locate(route, first, action.place, Storage::kBits);
-      change(x, [to, &coders](Reals y, int64_t p, int64_t v) {
-        write_bits(to.at(p, v * kWidth / 8), fused(y, coders[v].scale, coders[v].shift),
-                   coders[v].limit);
+      // Read once, since the compiler cannot know that no store changes them.
+      const auto all = [](const float* list) {
+        std::array<Reals, Vectors> vectors;
+        repeat<Vectors>([&](int64_t v) { vectors[v] = vector_of(list, v); });
+        return vectors;
+      };
+      const auto scales = all(scale);
+      const auto shifts = all(shift);
+      const auto limits = all(limit);
+      change(x, [&, to](Reals y, int64_t p, int64_t v) {
+        write_bits(to.at(p, v * kWidth / 8), fused(y, scales[v], shifts[v]), limits[v]);
         return y;
       });
-      return;
-    }
-    const Pixels to = locate(route, first, action.place, Storage::kBytes);
-    const std::make_index_sequence<divide_up(int64_t{Count} * Vectors, 4)> groups;
-    if (const int upper = action.upper_code; upper != 0) {
-      const auto code = [upper](Reals y, const Coder& by) {
-        return (fused(y, by.scale, by.shift) >= by.limit) & upper;
+    } else if (const int upper = action.upper_code; upper != 0) {
+      const auto code = [=](Reals y, int64_t v) {
+        return (level(y, v) >= vector_of(limit, v)) & upper;
       };
-      write_bytes(x, to, route.lanes, coders, code, groups);
+      write_bytes(x, to, at.lanes, code, [](int64_t /*v*/) { return Ints{}; });
     } else {
-      const auto code = [](Reals y, const Coder& by) {
-        return to_nearest(smaller(by.limit, fused(y, by.scale, by.shift))) + by.zero;
+      const auto code = [=](Reals y, int64_t v) {
+        return to_nearest(smaller(vector_of(limit, v), level(y, v)));
       };
-      write_bytes(x, to, route.lanes, coders, code, groups);
+      write_bytes(x, to, at.lanes, code, [zero = action.zero + at.channel](int64_t v) {
+        return vector_of<Ints>(zero, v);
+      });
     }
   }
 
-  template <class Code, size_t... Group>
-  static void write_bytes(const Values& x, Pixels to, int lanes, const std::array<Coder, 4>& by,
-                          Code code, std::index_sequence<Group...> /*all*/) {
-    const auto four = [&x, &by, code](size_t first) {
-      const auto at = [&](size_t i) { return code(x[(first + i) % x.size()], by[i]); };
-      return narrowed(at(0), at(1), at(2), at(3));
+  // Four vectors give one of bytes. Their halves are made in turn, so that few constants are needed
+  // at a time.
+  template <class Code, class Zero>
+  static void write_bytes(const Values& x, Pixels to, int lanes, Code code, Zero zero) {
+    constexpr int kGroups = divide_up(int64_t{Count} * Vectors, 4);
+    const auto half = [&x, code, zero](int64_t group, int64_t first) {
+      const auto at = [&](int64_t i) { return code(x[(4 * group + i) % x.size()], i % Vectors); };
+      return halved(at(first), at(first + 1)) +
+             halved(zero(first % Vectors), zero((first + 1) % Vectors));
     };
-    (write_codes<Vectors, std::min(Count, 4 / Vectors)>(to.at(Group * 4 / Vectors, 0), to.pitch,
-                                                        four(4 * Group), lanes),
-     ...);
+    std::array<Shorts, kGroups> lower;
+    std::array<Words, kGroups> bytes;
+    repeat<kGroups>([&](int64_t group) { lower[group] = half(group, 0); });
+    repeat<kGroups>([&](int64_t group) { bytes[group] = narrowed(lower[group], half(group, 2)); });
+    repeat<kGroups>([&](int64_t group) {
+      write_codes<Vectors, std::min(Count, 4 / Vectors)>(to.at(group * 4 / Vectors, 0), to.pitch,
+                                                         bytes[group], lanes);
+    });
   }
 };
 
@@ -236,12 +232,16 @@ template <int Count, int Vectors>
 [[gnu::flatten, gnu::noinline]] void run_blocks(const Chain& chain, const Route& route,
                                                 int64_t begin, int64_t end, const uint8_t* values,
                                                 int64_t pitch) {
+  const Chain ours = chain;
+  const Pixels* cursors = route.space->cursors;
+  Position at{route.space->slots, 0, route.source_channel, route.lanes};
   for (int64_t next = begin; next < end; next += Count) {
-    const int64_t first = std::min(next, end - Count);
+    at.pixel = std::min(next, end - Count);
     typename Block<Count, Vectors>::Values x{};
-    Block<Count, Vectors>::load(x, values + first * pitch, pitch, chain.takes_integers);
-    for (const Action* action = chain.begin; action < chain.end; ++action) {
-      Block<Count, Vectors>::run(x, *action, route, first);
+    Block<Count, Vectors>::load(x, values + at.pixel * pitch, pitch, ours.takes_integers);
+    const Pixels* cursor = cursors;
+    for (const Action* action = ours.begin; action < ours.end; ++action, ++cursor) {
+      Block<Count, Vectors>::run(x, *action, *cursor, at);
     }
   }
 }
@@ -258,9 +258,22 @@ void run_pixels(const Chain& chain, const Route& route, const uint8_t* values, i
   }
 }
 
+void set_cursors(const Chain& chain, const Route& route) {
+  const Span& span = route.span;
+  Pixels* cursor = route.space->cursors;
+  for (const Action* action = chain.begin; action < chain.end; ++action, ++cursor) {
+    if (!action->has_place) continue;
+    const Place& place = action->place;
+    *cursor = {route.space->at(place, span.image, span.row, span.column) +
+                   bytes_of(place.storage, route.channel),
+               place.pixel * route.stride};
+  }
+}
+
 void run_channels(const Chain& chain, Route& route, int64_t count, const uint8_t* values,
                   int64_t pitch) {
   while (count > 0) {
+    set_cursors(chain, route);
     int64_t taken = kWidth;
     route.lanes = static_cast<int>(std::min(count, kWidth));
     if (count >= kPanelVectors * kWidth) {

@@ -42,10 +42,21 @@ struct Place {
   int64_t pixel = 0;
 };
 
+// Where some pixels lie.
+struct Pixels {
+  uint8_t* first;
+  int64_t pitch;
+
+  [[nodiscard]] uint8_t* at(int64_t pixel, int64_t byte) const {
+    return first + pixel * pitch + byte;
+  }
+};
+
 // What a thread works in.
 struct Workspace {
   uint8_t* arena = nullptr;
   uint8_t* slots = nullptr;
+  Pixels* cursors = nullptr;  // For each action of a chain.
   int64_t band_shift = 0;
 
   [[nodiscard]] uint8_t* at(const Place& place, int64_t image, int64_t row, int64_t column) const {
@@ -59,6 +70,7 @@ constexpr int kSlotBytes = 16 * kLineBytes;
 // An instruction, with its tensor's place and its constants for each channel of the source.
 struct Action {
   Operation operation = Operation::kRound;
+  bool has_place = false;
   Place place;
   int64_t slot = 0;        // Slot 0 is for the functions, which work in memory.
   int64_t last_index = 0;  // Of a table.
@@ -131,17 +143,27 @@ struct Panel {
   const int32_t* offsets = nullptr;  // Of each word, from the window's corner.
   const uint8_t* weights = nullptr;
   const int32_t* start = nullptr;  // What the sums begin with.
-  int shift = 0;                   // With bits: the logarithm of the upper code.
+  int doublings = 0;               // With bits: the logarithm of the upper code.
+  // With these, whole sums become floats as they are written, as by the operation `kScale`.
+  const float* scale = nullptr;
+  const float* bias = nullptr;
 };
 
 // What is to be in the cache next. A kernel asks for it bit by bit, `step` bytes at each word.
 struct Ahead {
   uintptr_t address = 0;
   int64_t step = 0;
+  uintptr_t last = 0;
+
+  // Asking for a page that does not exist is slow, each time.
+  void move_to(uintptr_t next) {
+    address = std::min(next, last);
+    if (next > last) step = 0;
+  }
 };
 
-// Sums have four vectors for each pixel.
-void multiply(const Panel& panel, const uint8_t* const* corners, int64_t count, uint8_t* sums,
+// It writes the panel's vectors for each pixel.
+void multiply(const Panel& panel, const uint8_t* const* corners, int64_t count, Pixels sums,
               Ahead& ahead);
 
 constexpr int kTilePixels = 16;

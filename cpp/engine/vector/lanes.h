@@ -7,6 +7,7 @@
 namespace mxops::engine {
 
 using Reals = Vec<float>;
+using Shorts = Vec<int16_t>;
 using Ints = Vec<int32_t>;
 using Words = Vec<uint32_t>;  // Sums, which may wrap around on their way.
 
@@ -99,28 +100,35 @@ inline Reals read_levels(Storage storage, const uint8_t* from, const int32_t* ze
   return to_reals(read_codes(from) - read<Ints>(zero));
 }
 
-// The bytes of four vectors, with 0 for what is below it.
-inline Words narrowed(Ints a, Ints b, Ints c, Ints d) {
+// Two vectors in 16 bits, which saturate. Only `narrowed` knows their order.
+inline Shorts halved(Ints a, Ints b) {
 #ifdef __AVX512F__
-  const auto pair = [](Ints x, Ints y) {
-    return _mm512_packs_epi32(bit_cast<__m512i>(x), bit_cast<__m512i>(y));
+  return bit_cast<Shorts>(_mm512_packs_epi32(bit_cast<__m512i>(a), bit_cast<__m512i>(b)));
+#elif defined(__AVX2__)
+  return bit_cast<Shorts>(_mm256_packs_epi32(bit_cast<__m256i>(a), bit_cast<__m256i>(b)));
+#else
+  const auto half = [](Ints x) {
+    return __builtin_convertvector(x > INT16_MIN ? x : INT16_MIN, Vec<int16_t, kWidth>);
   };
+  return bit_cast<Shorts>(std::array{half(a), half(b)});
+#endif
+}
+
+// The bytes of four halved vectors, with 0 for what is below it.
+inline Words narrowed(Shorts a, Shorts b) {
+#ifdef __AVX512F__
   const __m512i order = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
-  const __m512i bytes = _mm512_packus_epi16(pair(a, b), pair(c, d));
+  const __m512i bytes = _mm512_packus_epi16(bit_cast<__m512i>(a), bit_cast<__m512i>(b));
   return bit_cast<Words>(_mm512_maskz_permutexvar_epi32(0xffff, order, bytes));
 #elif defined(__AVX2__)
-  const auto pair = [](Ints x, Ints y) {
-    return _mm256_packs_epi32(bit_cast<__m256i>(x), bit_cast<__m256i>(y));
-  };
-  const __m256i bytes = _mm256_packus_epi16(pair(a, b), pair(c, d));
+  const __m256i bytes = _mm256_packus_epi16(bit_cast<__m256i>(a), bit_cast<__m256i>(b));
   return bit_cast<Words>(
       _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)));
 #else
-  const auto word = [](Ints x) {
-    const auto codes = bit_cast<Words>(x > 0 ? x : 0);
-    return codes[0] | codes[1] << 8 | codes[2] << 16 | codes[3] << 24;
+  const auto half = [](Shorts x) {
+    return __builtin_convertvector(x > 0 ? x : 0, Vec<uint8_t, 2 * kWidth>);
   };
-  return Words{word(a), word(b), word(c), word(d)};
+  return bit_cast<Words>(std::array{half(a), half(b)});
 #endif
 }
 

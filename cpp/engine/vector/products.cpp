@@ -18,8 +18,6 @@ constexpr bool kCountsBits = false;
 #endif
 constexpr bool kHasPairs = kVectorBytes > 16;
 
-using Shorts = Vec<int16_t>;
-
 #ifdef __AVX512F__
 using Register = __m512i;
 #define MXOPS_INTRINSIC(name, ...) _mm512_##name(__VA_ARGS__)
@@ -53,7 +51,6 @@ Words pinned(Words sum) {
 struct Widened {
   static constexpr int kVectors = kRegisters / 8;
   [[maybe_unused]] static constexpr int kPixels = 4;
-  static constexpr int kResults = 1;  // Pixels in a row of the sums, for each that it multiplies.
 
   static Words operand(const uint8_t* word, int64_t /*vector*/) {
     return splat(read<uint32_t>(word));
@@ -143,19 +140,19 @@ void fetch(Ahead& ahead) {
 }
 
 // Its functions take the sums as an argument, since GCC would keep a member in memory.
-template <int Pixels, int Vectors>
+template <int Count, int Vectors>
 struct Tile {
-  using Sums = std::array<std::array<Words, Vectors>, Pixels>;
-  using Corners = std::array<const uint8_t*, Pixels>;
+  using Sums = std::array<std::array<Words, Vectors>, Count>;
+  using Corners = std::array<const uint8_t*, Count>;
 
   template <class Body>
   static void each(const Body& body) {
-    repeat<Pixels>([&](int64_t p) { repeat<Vectors>([&](int64_t v) { body(p, v); }); });
+    repeat<Count>([&](int64_t p) { repeat<Vectors>([&](int64_t v) { body(p, v); }); });
   }
 
   static Corners first_of(const uint8_t* const* all) {
     Corners corners;
-    repeat<Pixels>([&](int64_t p) { corners[p] = all[p]; });
+    repeat<Count>([&](int64_t p) { corners[p] = all[p]; });
     return corners;
   }
 
@@ -180,12 +177,26 @@ struct Tile {
       weights += pitch;
     } while (++offset < end);
   }
+
+  static void put(Sums& sums, Strip strip, Pixels to) {
+    if (strip.panel->scale != nullptr) {
+      repeat<Vectors>([&](int64_t v) {
+        const auto scale = read<Reals>(strip.panel->scale + (strip.vector + v) * kWidth);
+        const auto bias = read<Reals>(strip.panel->bias + (strip.vector + v) * kWidth);
+        repeat<Count>([&](int64_t p) {
+          sums[p][v] =
+              pinned(bit_cast<Words>(fused(to_reals(bit_cast<Ints>(sums[p][v])), scale, bias)));
+        });
+      });
+    }
+    each([&](int64_t p, int64_t v) { write(to.at(p, v * kVectorBytes), sums[p][v]); });
+  }
 };
 
-template <int Pixels, int Vectors, class Rule>
-void multiply_tile(Strip strip, const uint8_t* const* all_corners, uint8_t* to, Ahead& ahead,
+template <int Count, int Vectors, class Rule>
+void multiply_tile(Strip strip, const uint8_t* const* all_corners, Pixels to, Ahead& ahead,
                    Rule /*rule*/) {
-  using Ours = Tile<Pixels, Vectors>;
+  using Ours = Tile<Count, Vectors>;
   const auto corners = Ours::first_of(all_corners);
   typename Ours::Sums sums;
   Ours::start(sums, strip);
@@ -193,25 +204,23 @@ void multiply_tile(Strip strip, const uint8_t* const* all_corners, uint8_t* to, 
   do {
     Ours::template add<Rule>(sums, strip, *run, corners, ahead);
   } while ((++run)->end > 0);
-  Ours::each(
-      [&](int64_t p, int64_t v) { write(to + p * kSumsBytes + v * kVectorBytes, sums[p][v]); });
+  Ours::put(sums, strip, to);
 }
 
 // For a row of four positions of Winograd's F(2x2, 3x3). A "pixel" is a tile of its results.
 template <class Rule>
 struct Joined : Rule {
-  static constexpr int kResults = 2;
   int row;
 };
 
 // The middle positions go into both of a row's results. The outer ones are added on top.
-template <int Pixels, int Vectors, class Rule>
-void multiply_tile(Strip strip, const uint8_t* const* all_corners, uint8_t* to, Ahead& ahead,
+template <int Count, int Vectors, class Rule>
+void multiply_tile(Strip strip, const uint8_t* const* all_corners, Pixels to, Ahead& ahead,
                    Joined<Rule> rule) {
-  using Ours = Tile<Pixels, Vectors>;
+  using Ours = Tile<Count, Vectors>;
   const auto corners = Ours::first_of(all_corners);
   typename Ours::Sums sums;
-  std::array<Words, size_t{Pixels} * Vectors> memory;
+  std::array<Words, size_t{Count} * Vectors> memory;
   Words* kept = memory.data();
   const auto add = [&](int position) {
     asm("" : "+r"(kept) : : "memory");  // Or GCC would give them the registers of the sums.
@@ -222,7 +231,7 @@ void multiply_tile(Strip strip, const uint8_t* const* all_corners, uint8_t* to, 
   // The rows are joined in the same way.
   const auto put = [&](int64_t column) {
     const auto at = [&](int64_t row, int64_t p, int64_t v) {
-      return to + row * kTileRowBytes + (2 * p + column) * kSumsBytes + v * kVectorBytes;
+      return to.first + row * kTileRowBytes + (2 * p + column) * kSumsBytes + v * kVectorBytes;
     };
     if (rule.row == 1) {
       Ours::each([&](int64_t p, int64_t v) { write(at(0, p, v), sums[p][v]); });
@@ -259,7 +268,6 @@ void multiply_tile(Strip strip, const uint8_t* const* all_corners, uint8_t* to, 
 struct Signs {
   static constexpr int kVectors = 2;
   static constexpr int kPixels = kRegisters == 32 ? 4 : 2;
-  static constexpr int kResults = 1;
 };
 
 Words count_bits(Words bits) {
@@ -297,10 +305,10 @@ Words carry_of(Words& ones, Words first, Words first_weights, Words second, Word
 }
 
 // A carry-save adder needs one population count for two words.
-template <int Pixels, int Vectors>
-void multiply_tile(Strip strip, const uint8_t* const* all_corners, uint8_t* to, Ahead& ahead,
+template <int Count, int Vectors>
+void multiply_tile(Strip strip, const uint8_t* const* all_corners, Pixels to, Ahead& ahead,
                    Signs /*rule*/) {
-  using Ours = Tile<Pixels, Vectors>;
+  using Ours = Tile<Count, Vectors>;
   const auto corners = Ours::first_of(all_corners);
   typename Ours::Sums ones;
   typename Ours::Sums twos;
@@ -333,27 +341,28 @@ void multiply_tile(Strip strip, const uint8_t* const* all_corners, uint8_t* to, 
     });
   }
   Ours::each([&](int64_t p, int64_t v) { twos[p][v] += twos[p][v] + count_bits(ones[p][v]); });
-  if (strip.panel->shift != 0) Ours::each([&](int64_t p, int64_t v) { twos[p][v] += twos[p][v]; });
+  if (strip.panel->doublings != 0)
+    Ours::each([&](int64_t p, int64_t v) { twos[p][v] += twos[p][v]; });
   Ours::each([&](int64_t p, int64_t v) { twos[p][v] = strip.start(v) - twos[p][v]; });
-  Ours::each(
-      [&](int64_t p, int64_t v) { write(to + p * kSumsBytes + v * kVectorBytes, twos[p][v]); });
+  Ours::put(twos, strip, to);
 }
 #endif
 
 // Some tiles are a pixel lower, or else the last of 49 would have all the weights to itself.
-template <class Rule, int Vectors, int Pixels>
+template <class Rule, int Vectors, int Count>
 [[gnu::flatten, gnu::noinline]] void multiply_pixels(Rule rule, Strip strip,
                                                      const uint8_t* const* corners, int64_t count,
-                                                     uint8_t* sums, Ahead& shared) {
-  constexpr int kLower = Vectors == Rule::kVectors ? Pixels - 1 : Pixels / 2;
-  const int64_t spared = kLower == Pixels - 1 ? (Pixels - count % Pixels) % Pixels * kLower : 0;
-  Ahead ahead{shared.address, shared.step};
-  for (; count >= Pixels + spared;
-       count -= Pixels, corners += Pixels, sums += Pixels * Rule::kResults * kSumsBytes) {
-    multiply_tile<Pixels, Vectors>(strip, corners, sums + strip.vector * kVectorBytes, ahead, rule);
+                                                     Pixels sums, Ahead& shared) {
+  constexpr int kLower = Vectors == Rule::kVectors ? Count - 1 : Count / 2;
+  const int64_t spared = kLower == Count - 1 ? (Count - count % Count) % Count * kLower : 0;
+  Ahead ahead{shared.address, shared.step, 0};
+  for (; count >= Count + spared;
+       count -= Count, corners += Count, sums.first = sums.at(Count, 0)) {
+    multiply_tile<Count, Vectors>(
+        strip, corners, {sums.at(0, strip.vector * kVectorBytes), sums.pitch}, ahead, rule);
   }
-  shared.address = ahead.address;
-  if constexpr (Pixels > 1) {
+  shared.move_to(ahead.address);
+  if constexpr (Count > 1) {
     if (count > 0)
       multiply_pixels<Rule, Vectors, kLower>(rule, strip, corners, count, sums, shared);
   }
@@ -361,7 +370,7 @@ template <class Rule, int Vectors, int Pixels>
 
 template <class Rule, int Vectors = Rule::kVectors>
 void multiply_vectors(Rule rule, Strip strip, const uint8_t* const* corners, int64_t count,
-                      uint8_t* sums, Ahead& ahead) {
+                      Pixels sums, Ahead& ahead) {
   // A narrow tile takes more pixels, to have enough sums under way.
   constexpr int kPixels = Vectors < Rule::kVectors && Rule::kPixels > 2 ? 8 : Rule::kPixels;
   for (; strip.vector + Vectors <= strip.panel->vectors; strip.vector += Vectors) {
@@ -374,8 +383,8 @@ void multiply_vectors(Rule rule, Strip strip, const uint8_t* const* corners, int
 using Bytewise = std::conditional_t<kHasPairs, Quads, Widened>;
 
 // Puts the sums of `Lanes` in the order of their channels.
-[[gnu::flatten]] void sort_lanes(uint8_t* sums, int64_t count) {
-  for (uint8_t* pixel = sums; pixel < sums + count * kSumsBytes; pixel += kSumsBytes) {
+[[gnu::flatten]] void sort_lanes(Pixels sums, int64_t count) {
+  for (uint8_t* pixel = sums.first; pixel < sums.at(count, 0); pixel += sums.pitch) {
     std::array<Words, kPanelVectors> vectors;
     repeat<kPanelVectors>([&](int64_t v) { vectors[v] = read<Words>(pixel + v * kVectorBytes); });
     vectors = interleave(vectors);
@@ -390,7 +399,7 @@ Abilities abilities() {
   return {kWidth, kHasPairs, kHasDot, kCountsBits, kIsHalved};
 }
 
-void multiply(const Panel& panel, const uint8_t* const* corners, int64_t count, uint8_t* sums,
+void multiply(const Panel& panel, const uint8_t* const* corners, int64_t count, Pixels sums,
               Ahead& ahead) {
   const auto by = [&](auto rule) {
     multiply_vectors(rule, {&panel, 0}, corners, count, sums, ahead);
@@ -422,8 +431,8 @@ void multiply(const Panel& panel, const uint8_t* const* corners, int64_t count, 
 void multiply_small_tiles(const Panel* positions, const uint8_t* const* tiles, int64_t count,
                           uint8_t* rows, Ahead& ahead) {
   for (const int row : {1, 2, 0, 3}) {
-    multiply_vectors(Joined<Bytewise>{{}, row}, {positions + 4 * row, 0}, tiles, count, rows,
-                     ahead);
+    multiply_vectors(Joined<Bytewise>{{}, row}, {positions + 4 * row, 0}, tiles, count,
+                     {rows, 2 * kSumsBytes}, ahead);
   }
 }
 

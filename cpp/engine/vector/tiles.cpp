@@ -86,6 +86,7 @@ void multiply_tiles(const Panel& panel, const uint8_t* const* corners, int64_t c
     kSquares[variant](panel, vector, corners, stride, sums, ahead);
   }
   fence();
+  ahead.move_to(ahead.address);
 }
 // NOLINTEND(misc-const-correctness)
 #else
