@@ -144,9 +144,10 @@ struct Panel {
   const uint8_t* weights = nullptr;
   const int32_t* start = nullptr;  // What the sums begin with.
   int doublings = 0;               // With bits: the logarithm of the upper code.
-  // With these, whole sums become floats as they are written, as by the operation `kScale`.
+  // With these, whole sums are written as floats, as after the operation `kScale`.
   const float* scale = nullptr;
   const float* bias = nullptr;
+  const float* limit = nullptr;  // With this too, as bits that tell which of those reach it.
 };
 
 // What is to be in the cache next. A kernel asks for it bit by bit, `step` bytes at each word.

@@ -179,16 +179,27 @@ struct Tile {
   }
 
   static void put(Sums& sums, Strip strip, Pixels to) {
-    if (strip.panel->scale != nullptr) {
-      repeat<Vectors>([&](int64_t v) {
-        const auto scale = read<Reals>(strip.panel->scale + (strip.vector + v) * kWidth);
-        const auto bias = read<Reals>(strip.panel->bias + (strip.vector + v) * kWidth);
-        repeat<Count>([&](int64_t p) {
-          sums[p][v] =
-              pinned(bit_cast<Words>(fused(to_reals(bit_cast<Ints>(sums[p][v])), scale, bias)));
-        });
+    const Panel& panel = *strip.panel;
+    const auto constant = [&](const float* all, int64_t v) {
+      return read<Reals>(all + (strip.vector + v) * kWidth);
+    };
+    if (panel.scale != nullptr) {
+      each([&](int64_t p, int64_t v) {
+        const Reals sum = to_reals(bit_cast<Ints>(sums[p][v]));
+        sums[p][v] =
+            pinned(bit_cast<Words>(fused(sum, constant(panel.scale, v), constant(panel.bias, v))));
       });
+      if (panel.limit != nullptr) {
+        std::array<Reals, Vectors> limits;
+        repeat<Vectors>([&](int64_t v) { limits[v] = constant(panel.limit, v); });
+        each([&](int64_t p, int64_t v) {
+          write_bits(to.at(p, (strip.vector + v) * (kWidth / 8)), bit_cast<Reals>(sums[p][v]),
+                     limits[v]);
+        });
+        return;
+      }
     }
+    to.first += strip.vector * kVectorBytes;
     each([&](int64_t p, int64_t v) { write(to.at(p, v * kVectorBytes), sums[p][v]); });
   }
 };
@@ -231,7 +242,8 @@ void multiply_tile(Strip strip, const uint8_t* const* all_corners, Pixels to, Ah
   // The rows are joined in the same way.
   const auto put = [&](int64_t column) {
     const auto at = [&](int64_t row, int64_t p, int64_t v) {
-      return to.first + row * kTileRowBytes + (2 * p + column) * kSumsBytes + v * kVectorBytes;
+      return to.first + row * kTileRowBytes + (2 * p + column) * kSumsBytes +
+             (strip.vector + v) * kVectorBytes;
     };
     if (rule.row == 1) {
       Ours::each([&](int64_t p, int64_t v) { write(at(0, p, v), sums[p][v]); });
@@ -358,8 +370,7 @@ template <class Rule, int Vectors, int Count>
   Ahead ahead{shared.address, shared.step, 0};
   for (; count >= Count + spared;
        count -= Count, corners += Count, sums.first = sums.at(Count, 0)) {
-    multiply_tile<Count, Vectors>(
-        strip, corners, {sums.at(0, strip.vector * kVectorBytes), sums.pitch}, ahead, rule);
+    multiply_tile<Count, Vectors>(strip, corners, sums, ahead, rule);
   }
   shared.move_to(ahead.address);
   if constexpr (Count > 1) {
