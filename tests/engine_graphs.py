@@ -22,6 +22,40 @@ class Value(NamedTuple):
     shape: tuple
 
 
+class Stack:
+    """Two convolutions of unsigned inputs, for sizes that random graphs seldom have."""
+
+    def __init__(self, shape, bits, filters, **first):
+        random, step = np.random.default_rng(0), S.var("step", shape=(1,))
+        self.shape, self.params = shape, {"step": mx.nd.array([0.25])}
+        x, channels, same = S.var("data"), shape[1], {"kernel": (3, 3), "pad": (1, 1)}
+        for name, window in {"first": same | first, "second": same}.items():
+            size = (filters, channels // window.get("num_group", 1), *window["kernel"])
+            self.params[name] = mx.nd.array(random.uniform(-1, 1, size) * 2 ** (bits[0] - 3))
+            weight = mxops.fake_quantize(S.var(name, shape=size), step, bits[0], True)
+            data = mxops.fake_quantize(x, step, bits[1], False)
+            x = S.Convolution(data, weight, num_filter=filters, no_bias=True, **window) / 4
+            channels = filters
+        self.symbol = x
+
+    def packed(self):
+        shapes = {"data": self.shape}
+        return mxops.export.to_packed(self.symbol, self.params, shapes, verify=False, verbose=False)
+
+    def inputs(self, batch):
+        return np.float32(np.random.default_rng(1).integers(-8, 24, (batch, *self.shape[1:])) / 16)
+
+
+STACKS = {
+    "7x7": Stack((1, 32, 7, 7), (4, 6), 80),
+    "7x9, of odd channels": Stack((1, 35, 7, 9), (8, 4), 37),
+    "strided to 8x7": Stack((1, 32, 15, 14), (4, 4), 16, stride=(2, 2)),
+    "dilated, in groups": Stack((1, 64, 8, 8), (4, 4), 32, pad=(2, 2), dilate=(2, 2), num_group=2),
+    "all in the border": Stack((1, 256, 5, 5), (2, 2), 32, kernel=(1, 1)),
+    "long rows of bits": Stack((1, 32, 2, 71), (1, 1), 32),
+}
+
+
 class RandomNet:
     def __init__(self, seed):
         self.random = np.random.default_rng(seed)

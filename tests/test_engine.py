@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from mxnet import sym as S  # noqa: N812
 
-from engine_graphs import RandomNet
+from engine_graphs import STACKS, RandomNet
 from packed_runs import program_of, run
 from processes import run_code
 
@@ -61,6 +61,13 @@ def test_random_graphs_give_the_simulated_bits(seed):
     x = net.inputs(3)
     program = program_of(*net.packed(verify=seed % 10 == 0))
     by_every_method(program, x, *run(net.symbol, net.params, x))
+
+
+@pytest.mark.parametrize("stack", STACKS.values(), ids=STACKS)
+def test_small_maps_and_long_rows(stack):
+    program = program_of(*stack.packed())
+    for x in map(stack.inputs, (1, 5)):
+        by_every_method(program, x, *run(stack.symbol, stack.params, x))
 
 
 def test_one_slice_of_channels_and_pixels():

@@ -18,7 +18,7 @@ import pytest
 
 from cases import TABLES, first_format
 from cases.table import LENGTHS
-from engine_graphs import RandomNet
+from engine_graphs import STACKS, RandomNet
 from formula_language import BROADCASTS
 from packed_runs import program_of, run
 from processes import ROOT
@@ -156,13 +156,12 @@ def test_kernels_stay_in_bounds(instruction_set, folder):
 
 
 def small_programs(folder):
-    """Those of the random graphs that take little time without optimisation."""
-    for seed in range(70):
-        net = RandomNet(seed)
+    """Those of the graphs that take little time without optimisation."""
+    for place, net in enumerate([*map(RandomNet, range(70)), *STACKS.values()]):
         text, numbers = program_of(*net.packed())
         x = net.inputs(1)
         if sum(step.products for step in engine.describe(text, [x.shape])) < MOST_PRODUCTS:
-            (case := folder / str(seed)).mkdir()
+            (case := folder / str(place)).mkdir()
             contents = {
                 "text": text.encode(),
                 "numbers": numbers,
