@@ -156,11 +156,12 @@ def test_kernels_stay_in_bounds(instruction_set, folder):
 
 
 def small_programs(folder):
-    """Those of the graphs that take little time without optimisation."""
+    """Of the random graphs, only those that take little time without optimisation."""
     for place, net in enumerate([*map(RandomNet, range(70)), *STACKS.values()]):
         text, numbers = program_of(*net.packed())
         x = net.inputs(1)
-        if sum(step.products for step in engine.describe(text, [x.shape])) < MOST_PRODUCTS:
+        products = sum(step.products for step in engine.describe(text, [x.shape]))
+        if products < MOST_PRODUCTS or net in STACKS.values():
             (case := folder / str(place)).mkdir()
             contents = {
                 "text": text.encode(),
