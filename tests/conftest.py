@@ -72,7 +72,7 @@ def own_cache_of_kernels():
 @pytest.fixture(autouse=True)
 def seeded():
     """Or initial weights would depend on the tests that a worker has run before."""
-    np.random.seed(0)  # noqa: NPY002
+    np.random.seed(0)
     mx.random.seed(0)
 
 

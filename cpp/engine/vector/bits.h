@@ -73,10 +73,12 @@ inline Words carry_of(Words& ones, Words first, Words first_weights, Words secon
 inline void add_four_words(std::array<Words, 2>& ones, std::array<Words, 2>& twos,
                            const uint8_t* corner, const std::array<int64_t, 4>& offsets,
                            const std::array<Words, 8>& weights) {
+  // NOLINTBEGIN(misc-const-correctness): it cannot see into the assembly
   Words a = ones[0];
   Words b = ones[1];
   Words a_twos = twos[0];
   Words b_twos = twos[1];
+  // NOLINTEND(misc-const-correctness)
   Words c;
   Words d;
   Words word;

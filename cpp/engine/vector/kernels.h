@@ -182,8 +182,7 @@ constexpr int positions_of(int side) { return (side + 2) * (side + 2); }
 constexpr int sum_position(int side) { return side + 3; }
 
 constexpr int64_t kChunkTiles = 16;
-// Between the rows of their sums. An odd number of pixels keeps them in different sets of the
-// cache.
+// Between the rows of their sums. An odd number of pixels spreads them over the sets of the cache.
 constexpr int64_t kTileRowBytes = (4 * kChunkTiles + 1) * kPanelVectors * kLineBytes;
 
 // Where the channels of each position of some tiles go.
@@ -201,8 +200,7 @@ void spread_small_tiles(const uint8_t* corner, const Place& place, int lift, con
 void multiply_small_tiles(const Panel* positions, const uint8_t* const* tiles, int64_t count,
                           uint8_t* rows, Ahead& ahead);
 
-// The same for 6x6 pixels. `multiply` gives each position's sums. Sums are exact below
-// `kLargeTileSums`.
+// The same for 6x6 pixels, whose positions go through `multiply`. Sums are exact below this.
 constexpr int64_t kLargeTileSums = int64_t{1} << 25;
 void spread_large_tiles(const uint8_t* corner, const Place& place, const Tiles& tiles);
 void join_large_tiles(const uint8_t* positions, int64_t pitch, int64_t count, int vectors,

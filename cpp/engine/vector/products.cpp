@@ -23,7 +23,7 @@ void multiply_tile(Strip strip, const uint8_t* const* all_corners, Pixels to, Ah
 // For a row of four positions of Winograd's F(2x2, 3x3). A "pixel" is a tile of its results.
 template <class Rule>
 struct Joined : Rule {
-  int row;
+  int64_t row;
 };
 
 // The middle positions go into both of a row's results. The outer ones are added on top.
@@ -159,7 +159,7 @@ void multiply(const Panel& panel, const uint8_t* const* corners, int64_t count, 
 
 void multiply_small_tiles(const Panel* positions, const uint8_t* const* tiles, int64_t count,
                           uint8_t* rows, Ahead& ahead) {
-  for (const int row : {1, 2, 0, 3}) {
+  for (const int64_t row : {1, 2, 0, 3}) {
     multiply_vectors(Joined<Bytewise>{{}, row}, {positions + 4 * row, 0}, tiles, count,
                      {rows, 2 * kSumsBytes}, ahead);
   }
