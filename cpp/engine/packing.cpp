@@ -6,7 +6,6 @@
 namespace mxops::engine {
 namespace {
 
-constexpr int64_t kWordBytes = 4;
 constexpr int64_t kWordBits = 32;
 
 // Some filters, one after the other. Each is made of stretches that lie in one piece in the input.

@@ -9,10 +9,7 @@
 namespace mxops {
 namespace {
 
-// MXNet's numbers.
-constexpr int kCpu = 1;
-constexpr int kDense = 0;
-constexpr int kRequestWrite = 1;
+constexpr int kCpu = 1;  // MXNet's type of device.
 
 using Array = std::unique_ptr<void, decltype(&MXNDArrayFree)>;
 

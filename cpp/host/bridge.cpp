@@ -129,7 +129,6 @@ int infer_type(int count, int* dtypes, void* self) {
 }
 
 int infer_storage(int count, int* storage_types, void* self) {
-  constexpr int kDense = 0;
   for (int* type = storage_types; type < storage_types + count; ++type) {
     if (*type > kDense) raise_if(frontend.check_storage(*Node::from(self), *type));
     *type = kDense;

@@ -12,10 +12,6 @@
 namespace mxops {
 namespace {
 
-// MXNet's OpReqType.
-constexpr int kRequestNothing = 0;
-constexpr int kRequestAdd = 3;
-
 // A common size of the last-level cache that one group of cores shares.
 constexpr int64_t kCacheBytes = 32 << 20;
 

@@ -13,6 +13,13 @@ namespace mxops {
 
 using Shape = std::vector<int>;  // -1 is an unknown extent.
 
+// MXNet's OpReqType.
+constexpr int kRequestNothing = 0;
+constexpr int kRequestWrite = 1;
+constexpr int kRequestAdd = 3;
+
+constexpr int kDense = 0;  // MXNet's type of storage.
+
 // What is known of an array.
 struct Spec {
   bool has_rank = false;

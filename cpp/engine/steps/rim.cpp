@@ -9,7 +9,6 @@ namespace {
 constexpr int64_t kSidePixels = 6;
 // With fewer, putting the sums in their places costs more than is saved.
 constexpr int64_t kLeastWords = 64;
-constexpr int64_t kWordBytes = 4;
 
 // Some pixels that have one place on an axis.
 struct Side {

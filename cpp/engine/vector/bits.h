@@ -48,25 +48,21 @@ inline Words carry_of(Words& ones, Words first, Words first_weights, Words secon
 }
 
 #ifdef __AVX512VPOPCNTDQ__
+// clang-format off
 // The same, from the register `before` to `after`, and the carries are counted.
-#define MXOPS_ADD_TWO(before, after, between, one, other, twos)  \
-  "vpternlogd $0x96, %[" #one "], %[" #before "], %[" #between   \
-  "]\n"                                                          \
-  "vpternlogd $0x96, %[" #other "], %[" #between "], %[" #after  \
-  "]\n"                                                          \
-  "vpternlogd $0x74, %[" #after "], %[" #between "], %[" #before \
-  "]\n"                                                          \
-  "vpopcntd %[" #before "], %[" #before                          \
-  "]\n"                                                          \
+#define MXOPS_ADD_TWO(before, after, between, one, other, twos)        \
+  "vpternlogd $0x96, %[" #one "], %[" #before "], %[" #between "]\n"   \
+  "vpternlogd $0x96, %[" #other "], %[" #between "], %[" #after "]\n"  \
+  "vpternlogd $0x74, %[" #after "], %[" #between "], %[" #before "]\n" \
+  "vpopcntd %[" #before "], %[" #before "]\n"                          \
   "vpaddd %[" #before "], %[" #twos "], %[" #twos "]\n"
 // Two words of the input, once for each vector.
-#define MXOPS_LOAD_TWO(one, other, to, also)        \
-  "vpbroadcastd (%[corner], %[" #one                \
-  "]), %[word]\n"                                   \
-  "vpbroadcastd (%[corner], %[" #other "]), %[" #to \
-  "]\n"                                             \
-  "vmovdqa32 %[word], %[copy]\n"                    \
+#define MXOPS_LOAD_TWO(one, other, to, also)              \
+  "vpbroadcastd (%[corner], %[" #one "]), %[word]\n"      \
+  "vpbroadcastd (%[corner], %[" #other "]), %[" #to "]\n" \
+  "vmovdqa32 %[word], %[copy]\n"                          \
   "vmovdqa32 %[" #to "], %[" #also "]\n"
+// clang-format on
 
 // For two vectors, whose weights alternate. Each instruction overwrites an operand, for which GCC
 // would make three times the copies. Here `ones` goes from a and b to c and d, and back.
