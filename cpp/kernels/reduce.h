@@ -98,19 +98,29 @@ auto bind(F f, Reader... readers) {
   return [=](Place place) { return f(readers(place)...); };
 }
 
+// Folds `Count` vectors into one that has an equal share of its lanes for each. Two vectors share
+// each step, which is why short runs are cheap.
+template <int Count, class C, class Combine>
+Vec<C> fold_vectors(const C* first, Combine combine) {
+  if constexpr (Count == 1) {
+    return load<C>(first);
+  } else {
+    const auto half = [&](int nth) {
+      return fold_vectors<Count / 2>(first + nth * Count / 2 * kLanes<C>, combine);
+    };
+    const auto parts = deinterleave(std::array{half(0), half(1)});
+    return combine(parts[0], parts[1]);
+  }
+}
+
 // Turns the totals of fold_runs() or fold_columns() into a value for each group, in a fixed order.
 template <class C, class Combine>
 void finish_totals(const Slice& slice, Combine combine, C* totals) {
   if (slice.copies > 1) fold_block(totals, slice.width, slice.copies, combine);
   if (!slice.has_runs()) return;
-  // Two vectors share each step, which is why short runs are cheap.
-  const auto vector = [&](int64_t j) { return load<C>(totals + j * kLanes<C>); };
-  int64_t count = slice.width;
-  for (int lanes = kLanes<C>; lanes > 1; lanes /= 2, count = (count + 1) / 2) {
-    for (int64_t j = 0; j < count; j += 2) {
-      const auto halves = deinterleave(std::array{vector(j), vector(std::min(j + 1, count - 1))});
-      store(totals + j / 2 * kLanes<C>, combine(halves[0], halves[1]));
-    }
+  for (int64_t j = slice.width; j % kLanes<C> != 0; ++j) store(totals + j * kLanes<C>, Vec<C>{});
+  for (int64_t j = 0; j < slice.width; j += kLanes<C>) {
+    store(totals + j, fold_vectors<kLanes<C>>(totals + j * kLanes<C>, combine));
   }
 }
 
