@@ -186,3 +186,36 @@ def test_the_table_of_an_embedding(tmp_path):
     stored = map(onnx.numpy_helper.to_array, onnx.load(str(path)).graph.initializer)
     assert [array.dtype for array in stored if array.size == 36] == ["int8"]
     np.testing.assert_allclose(run_onnx(path, data=X), unfused(graph, data=X, **params), atol=1e-6)
+
+
+def gained_layer(x, name, channels, kernel=1):
+    on_weights, on_inputs = learned(8, 8, signed=True)
+    gains = S.var(f"{name}_gains", shape=(1, channels, 1, 1))
+    weight = on_weights(S.var(name, shape=(8, channels, kernel, kernel)), 8)
+    levels = on_inputs(S.broadcast_mul(x, gains))
+    return S.Convolution(levels, weight, kernel=(kernel,) * 2, pad=(kernel // 2,) * 2, num_filter=8)
+
+
+def export_with_gains(graph, path):
+    params = random_parameters(graph, data=SHAPE)
+    params.update((name, array.abs() + 0.5) for name, array in params.items() if "gains" in name)
+    to_onnx(graph, params, {"data": SHAPE}, path)
+    check_values(graph, params, path)
+
+
+def test_a_gain_passes_a_dropout_into_the_layers_before_it(tmp_path):
+    x, path = S.var("data"), tmp_path / "model.onnx"
+    fire = S.concat(S.relu(gained_layer(x, "a", 8)), S.relu(gained_layer(x, "b", 8, 3)))
+    export_with_gains(gained_layer(S.Dropout(fire), "c", 16).flatten(), path)
+    assert kernels(path)["QLinearConv"] == 2
+
+
+def test_branches_that_stay_floats_are_joined_as_bytes(tmp_path):
+    x, path = S.var("data"), tmp_path / "model.onnx"
+    first = S.concat(x, x + gained_layer(x, "a", 8, 3))
+    second = S.concat(first, S.relu(x + gained_layer(first, "b", 16)))
+    export_with_gains(gained_layer(second, "c", 24).flatten(), path)
+    graph = onnx.shape_inference.infer_shapes(onnx.load(str(path))).graph
+    types = {each.name: each.type.tensor_type.elem_type for each in graph.value_info}
+    joined = [(len(n.input), types[n.output[0]]) for n in graph.node if n.op_type == "Concat"]
+    assert joined == [(2, onnx.TensorProto.UINT8), (3, onnx.TensorProto.UINT8)]

@@ -15,7 +15,10 @@ Pass = Callable[[Graph], None]
 
 SIMPLIFY: list[Pass] = [drop_identities, respell, fold_padding, pool_first]
 """These need no parameters, and leave them as they are."""
-COMMON: list[Pass] = [hoist_gains, *SIMPLIFY, mark_grids, fold_constants, share_quantizers]
+COMMON: list[Pass] = [
+    *(drop_identities, hoist_gains, *SIMPLIFY),
+    *(mark_grids, fold_constants, share_quantizers),
+]
 
 
 def after(passes: Iterable[Pass], original: Graph) -> Graph:

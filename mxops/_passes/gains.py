@@ -2,9 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from mxops._core import UNKNOWN, Array
 from mxops._graph import Graph, Node, Value
-from mxops._graph.kinds import RELU, Affine, Clip, Concat, Linear, Pad, PixelShuffle, is_max_pooling
+from mxops._graph.kinds import (
+    RELU,
+    Affine,
+    Clip,
+    Concat,
+    Linear,
+    Pad,
+    PixelShuffle,
+    Quantize,
+    is_max_pooling,
+)
 from mxops._passes.simplify import lose_border
 
 import numpy as np
@@ -39,6 +51,36 @@ def split_signs(graph: Graph) -> None:
             node.become(signed.op, *signed.inputs)
 
 
+def scale_before_joining(graph: Graph) -> None:
+    """A gain after a concatenation goes to its pieces, so that a quantizer can follow it there."""
+    for node in graph:
+        affine, reader = Affine.of(node), node.output.sole_reader
+        is_rounded = reader and Quantize.of(reader)
+        if affine and is_rounded and not affine.shift.any() and _joins_channels(affine.data):
+            _share_out(graph, node, affine.gain, affine.data.producer, _pieces(affine.data))
+
+
+def _joins_channels(value: Value) -> bool:
+    return Concat.of(value.producer) == Concat(1) and UNKNOWN not in value.shape[1:2]
+
+
+def _pieces(value: Value) -> list[Value]:
+    if not _joins_channels(value):
+        return [value]
+    return [piece for branch in value.producer.inputs for piece in _pieces(branch)]
+
+
+def _share_out(
+    graph: Graph, gain: Node, gains: Array, concat: Node, pieces: Sequence[Value]
+) -> list[Array]:
+    """The gain becomes the concatenation of scaled pieces. Returns each one's share."""
+    ends = np.cumsum([piece.shape[1] for piece in pieces])
+    shares = np.split(np.broadcast_to(gains, ends[-1]), ends[:-1])
+    scaled = [_times(graph, f"{gain.name}_early", *each) for each in zip(pieces, shares)]
+    gain.become(concat.op, *scaled, **{**concat.attributes, "num_args": len(scaled)})
+    return shares
+
+
 def _times(graph: Graph, name: str, data: Value, gains: Array) -> Value:
     array = gains.astype(data.dtype).reshape(1, -1, *[1] * (len(data.shape) - 2))
     factors = graph.add_parameter(f"{name}_gains", array)
@@ -51,8 +93,8 @@ def _comes_from_layers(value: Value) -> bool:
         return False
     if _passes_gains(source):
         return _comes_from_layers(source.inputs[0])
-    if Concat.of(source) == Concat(1):
-        return UNKNOWN not in value.shape[1:2] and all(map(_comes_from_layers, source.inputs))
+    if _joins_channels(value):
+        return all(map(_comes_from_layers, source.inputs))
     return bool(Linear.of(source) or Affine.of(source))
 
 
@@ -66,11 +108,8 @@ def _hoist(graph: Graph, node: Node, affine: Affine) -> None:
         source = source.inputs[0].producer
     if not Concat.of(source):
         return
-    ends = np.cumsum([branch.shape[1] for branch in source.inputs])
-    shares = np.split(np.broadcast_to(gains, ends[-1]), ends[:-1])
-    scaled = [_times(graph, f"{node.name}_early", *each) for each in zip(source.inputs, shares)]
-    node.become(source.op, *scaled, **source.attributes)
-    for value, share in zip(scaled, shares):
+    shares = _share_out(graph, node, gains, source, source.inputs)
+    for value, share in zip(node.inputs, shares):
         _hoist(graph, value.producer, Affine(value.producer.inputs[0], share, affine.shift))
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from mxops._graph import Graph
 from mxops._graph.labels import drop_labels
 from mxops._passes import COMMON, after
-from mxops._passes.gains import split_signs
+from mxops._passes.gains import scale_before_joining, split_signs
 from mxops._passes.grids import clip_before_windows
 from mxops._passes.shuffles import find_pixel_shuffles
 from mxops._targets.onnx.plan import plan_integers
@@ -25,6 +25,7 @@ def export_onnx(model: Graph, may_round: bool = False) -> Export:
     from mxops._targets.onnx.conversion import convert
 
     graph = simplified(model)
+    scale_before_joining(graph)
     return convert(graph, plan_integers(graph, may_round))
 
 

@@ -142,14 +142,7 @@ class _Conversion:
     def _on_codes(self, site: NodeSite, grid: Grid) -> str:
         builder, node = self.builder, site.node
         if Concat.of(node):
-            # As floats between codes, it takes each input on the grid that it has.
-            site.inputs = [
-                x
-                if value in self.codes
-                else integers.dequantize(builder, integers.quantize(builder, x, grid), grid)
-                for x, value in zip(site.inputs, node.inputs)
-            ]
-            return integers.quantize(builder, _convert_plainly(site)[0], grid)
+            return self._joined(site, grid)
         given, its_grid = self.codes.get(node.inputs[0], ("", None))
         codes = given if its_grid is grid else integers.quantize(builder, site.x, grid)
         if node in self.plan.absorbed:
@@ -165,6 +158,20 @@ class _Conversion:
         # The verifier tells the original's values apart by their names.
         is_shared = codes == given and node.inputs[0].origin
         return builder.emit("Identity", codes) if is_shared else codes
+
+    def _joined(self, site: NodeSite, grid: Grid) -> str:
+        builder, pieces = self.builder, site.values
+        if not any(each in self.codes or each.producer in self.plan.kernels for each in pieces):
+            site.inputs = [integers.quantize(builder, x, grid) for x in site.inputs]
+            return _convert_plainly(site)[0]
+        # As floats between codes, it takes each input on the grid that it has.
+        site.inputs = [
+            x
+            if value in self.codes
+            else integers.dequantize(builder, integers.quantize(builder, x, grid), grid)
+            for x, value in zip(site.inputs, pieces)
+        ]
+        return integers.quantize(builder, _convert_plainly(site)[0], grid)
 
     def _tensor(self, value: Value) -> str:
         if value not in self.tensors:

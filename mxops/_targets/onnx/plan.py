@@ -18,7 +18,6 @@ from mxops._targets.onnx.paths import (
     grid_of_codes,
     linear_grid,
     path_from,
-    source_of_codes,
     takes_codes,
 )
 from mxops._targets.onnx.weights import IntegerWeights, can_saturate
@@ -43,18 +42,25 @@ def plan_integers(graph: Graph, may_round: bool) -> IntegerPlan:
     if not layers:
         return plan
     uses = Counter(weights.digest for weights in layers.values())
+    channels_last: set[Value] = set()  # The runtime turns what lies between fused layers.
     for node in graph:
+        joins_codes = (Add.of(node) or Concat.of(node)) and all(map(grid_of_codes, node.inputs))
         if grid := grid_of_codes(node.output):
             plan.on_codes[node] = grid
         elif weights := layers.get(node):
             if kernel := fused(node, weights, may_round, is_tied=uses[weights.digest] > 1):
                 _add_fused(plan, node, kernel)
-            elif summing := sums(node, weights, _follows_a_fused_layer(plan, node)):
+                channels_last.add(kernel.path[0])
+            elif summing := sums(node, weights, node.inputs[0] in channels_last):
                 plan.kernels[node] = summing
             elif can_saturate(node, weights):
                 plan.veiled.add(node.inputs[1])
-        elif (Add.of(node) or Concat.of(node)) and all(map(grid_of_codes, node.inputs)):
+        elif joins_codes:
             _quantize_early(plan, path_from(node.output))
+        elif Concat.of(node):  # Bytes are a quarter as much to join.
+            _quantize_early(plan, [node.inputs[0], *path_from(node.output)])
+        if (joins_codes or node in plan.on_codes) and not channels_last.isdisjoint(node.inputs):
+            channels_last.add(node.output)
     _shield(graph, plan)
     return plan
 
@@ -69,12 +75,6 @@ def _add_fused(plan: IntegerPlan, node: Node, kernel: Fused) -> None:
     if kernel.ceilings is not None:
         node.output.origin = None
         plan.absorbed.update(value.producer for value in kernel.path[1:])
-
-
-def _follows_a_fused_layer(plan: IntegerPlan, layer: Node) -> bool:
-    """The runtime then has its input with the channels last."""
-    before = source_of_codes(layer.inputs[0]).inputs[0].producer
-    return before in plan.on_codes or isinstance(plan.kernels.get(before), Fused)
 
 
 def _quantize_early(plan: IntegerPlan, path: list[Value]) -> None:
