@@ -53,6 +53,10 @@ STACKS = {
     "dilated, in groups": Stack((1, 64, 8, 8), (4, 4), 32, pad=(2, 2), dilate=(2, 2), num_group=2),
     "all in the border": Stack((1, 256, 5, 5), (2, 2), 32, kernel=(1, 1)),
     "long rows of bits": Stack((1, 32, 2, 71), (1, 1), 32),
+    "many bands of bits": Stack((1, 128, 45, 27), (1, 1), 96, stride=(2, 1)),
+    "groups of three words": Stack((1, 192, 6, 7), (1, 1), 64, dilate=(1, 2), num_group=2),
+    "pixels of bits beyond a vector": Stack((1, 1152, 3, 4), (1, 1), 64, num_group=2),
+    "one pixel of bits": Stack((1, 544, 1, 1), (1, 1), 32, kernel=(1, 1), pad=(0, 0)),
 }
 
 

@@ -64,7 +64,7 @@ def test_random_graphs_give_the_simulated_bits(seed):
 
 
 @pytest.mark.parametrize("stack", STACKS.values(), ids=STACKS)
-def test_small_maps_and_long_rows(stack):
+def test_stacks_of_unusual_sizes(stack):
     program = program_of(*stack.packed())
     for x in map(stack.inputs, (1, 5)):
         by_every_method(program, x, *run(stack.symbol, stack.params, x))

@@ -2,14 +2,11 @@
 
 #include <optional>
 
-#include "engine/filters.h"
-
 namespace mxops::engine {
 namespace {
 
 constexpr int kLargestByte = 128;
 constexpr int kLargestShort = 32767;
-constexpr int kWordBits = 32;
 // Four codes are added up before Winograd's products, and must fit a byte.
 constexpr int kWinogradTop = 63;
 
@@ -25,7 +22,7 @@ double cycles_on_most(Product product, const Abilities& able) {
     case Product::kWidened:
       return 2.25;
     case Product::kBits:
-      return able.counts_bits ? 1.4 : 3.5;
+      return able.counts_bits ? 2.2 : 6;
     case Product::kTiles:
       return 1.5;
     case Product::kQuads:
@@ -77,7 +74,7 @@ class Candidates {
     const bool fills_words =
         step_.source == Source::kConvolve && filters_.channels() % kWordBits == 0;
     if (!are_signs || !fills_words || !data_.has_two_codes() || !abilities().has_pairs) return {};
-    return costed({Product::kBits}, kWordBits);
+    return costed({Product::kBits}, 2 * kWordBits);
   }
 
   [[nodiscard]] std::optional<Method> winograd2() const {
@@ -145,8 +142,7 @@ class Candidates {
   }
 
   [[nodiscard]] Method costed(Method method, int per_word) const {
-    const int64_t stretch =
-        filters_.channels() * (filters_.has_whole_rows() ? filters_.windows()[1].kernel : 1);
+    const int64_t stretch = filters_.channels() * taps_together(method, filters_);
     const int64_t all = filters_.length() / stretch * divide_up(stretch, per_word);
     // A transposed layer's words that hold only zeros are left out.
     const int64_t phases = step_.channels / filters_.stored_count();
@@ -157,7 +153,7 @@ class Candidates {
     const double pixels =
         on_tiles ? pixels_in_tiles() : static_cast<double>(output_[0] * output_[1]);
     method.cycles = vectors() * (pixels * (words * cycles_of(method.product) + kCyclesPerResult) +
-                                 weight_cycles(words, on_tiles ? kLineBytes : 4));
+                                 weight_cycles(words, method.bytes_per_lane()));
     return method;
   }
 
@@ -213,6 +209,16 @@ std::vector<bool> could_be_bits(const Program& program) {
 }
 
 }  // namespace
+
+int64_t taps_together(const Method& method, const Filters& filters) {
+  const bool is_row = filters.has_whole_rows() && method.product != Product::kBits;
+  return is_row ? filters.windows()[1].kernel : 1;
+}
+
+int Method::bytes_per_lane() const {
+  if (product == Product::kTiles) return kLineBytes;
+  return product == Product::kBits ? kPairBytes : 4;
+}
 
 const char* Method::name() const {
   constexpr std::array kNames{"direct", "direct", "Winograd4", "depthwise",

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "engine/extents.h"
-#include "engine/numbers.h"
+#include "engine/filters.h"
 #include "engine/vector/kernels.h"
 
 namespace mxops::engine {
@@ -16,8 +16,12 @@ struct Method {
   int limit = 0;      // A larger weight is split into several of at most this size.
   double cycles = 0;  // Roughly, for one image.
 
+  [[nodiscard]] int bytes_per_lane() const;  // Of a word's weights.
   [[nodiscard]] const char* name() const;
 };
+
+// How many taps of a window the method reads as one stretch of values.
+int64_t taps_together(const Method& method, const Filters& filters);
 
 // By step. The layers that read a tensor either all take bits, or none does.
 std::vector<Method> choose_methods(const Program& program, const Extents& extents,

@@ -6,8 +6,6 @@
 namespace mxops::engine {
 namespace {
 
-constexpr int64_t kWordBits = 32;
-
 // Some filters, one after the other. Each is made of stretches that lie in one piece in the input.
 struct Matrix {
   const float* levels;
@@ -86,9 +84,13 @@ class Packer {
 
   void add_window(const float* levels, Range range) {
     const auto& [rows, columns] = filters_.windows();
-    const int64_t taps = filters_.has_whole_rows() ? columns.kernel : 1;
+    const int64_t taps = taps_together(method_, filters_);
     Matrix matrix{levels, filters_.length(), range, {}, taps * filters_.channels()};
-    const int64_t byte = bytes_of(storage(), filters_.first_channel(range.begin));
+    int64_t byte = bytes_of(storage(), filters_.first_channel(range.begin));
+    if (method_.product == Product::kBits) {
+      const int64_t group = filters_.channels() / 8;
+      byte = byte / group * round_up(group, kPairBytes);
+    }
     for (int64_t y = 0; y < rows.kernel; ++y) {
       for (int64_t x = 0; x < columns.kernel; x += taps) {
         matrix.stretches.push_back({y * rows.dilation, x * columns.dilation, byte});
@@ -98,10 +100,7 @@ class Packer {
     for (int64_t i = 0; i < range.size(); ++i) {
       const float* filter = levels + i * matrix.pitch;
       int64_t sum = -sum_at_zero(filter, range.begin + i);
-      // A sum of bits is the number of positive weights, less the bits that differ from theirs.
-      if (method_.product == Product::kBits) {
-        sum += data_.top * std::count(filter, filter + matrix.pitch, 1.0F);
-      }
+      if (method_.product == Product::kBits) sum += data_.top * start_of_bits(filter);
       start[lane_of(i)] = static_cast<int32_t>(sum);
       for (int64_t tap = 0; !packing_.tap_sums.empty() && tap < filters_.taps(); ++tap) {
         const float* first = filter + tap * filters_.channels();
@@ -109,6 +108,28 @@ class Packer {
             static_cast<int32_t>(std::accumulate(first, first + filters_.channels(), 0.0));
       }
     }
+  }
+
+  // Those of 32 channels from `first` on, or zeros beyond the `count` that there are.
+  static uint32_t bits_of(const float* levels, int64_t first, int64_t count) {
+    uint32_t bits = 0;
+    for (int64_t i = first; i < std::min(first + kWordBits, count); ++i)
+      bits |= static_cast<uint32_t>(levels[i] > 0) << (i - first);
+    return bits;
+  }
+
+  // A sum of bits is the number of positive weights, less the bits that differ from theirs. The
+  // kernel takes off too much: one for each weight that differs from its partner.
+  [[nodiscard]] int64_t start_of_bits(const float* filter) const {
+    int64_t sum = 0;
+    for (int64_t tap = 0; tap < filters_.taps(); ++tap, filter += filters_.channels()) {
+      for (int64_t i = 0; i < filters_.channels(); i += 2 * kWordBits) {
+        const uint32_t first = bits_of(filter, i, filters_.channels());
+        const uint32_t second = bits_of(filter, i + kWordBits, filters_.channels());
+        sum += int64_t{2} * __builtin_popcount(first | second);
+      }
+    }
+    return sum;
   }
 
   template <int Side>
@@ -171,7 +192,7 @@ class Packer {
                       {words(), 0},
                       {bytes(), 0},
                       static_cast<int64_t>(packing_.starts.size())};
-    word_bytes_ = vectors * lanes_ * (method_.product == Product::kTiles ? kLineBytes : kWordBytes);
+    word_bytes_ = vectors * lanes_ * method_.bytes_per_lane();
     const int64_t per_word = values_per_word();
     for (size_t i = 0; i < matrix.stretches.size(); ++i) {
       for (int64_t done = 0; done < matrix.stretch; done += per_word) {
@@ -191,7 +212,7 @@ class Packer {
 
   [[nodiscard]] int64_t values_per_word() const {
     if (method_.product == Product::kTiles) return kLineBytes;
-    if (method_.product == Product::kBits) return kWordBits;
+    if (method_.product == Product::kBits) return 2 * kWordBits;
     if (method_.product == Product::kPairs) return 2;
     return storage() == Storage::kFloats ? 1 : kWordBytes;
   }
@@ -216,11 +237,13 @@ class Packer {
     }
     auto* lanes = reinterpret_cast<uint32_t*>(new_word(place));
     for (int64_t i = 0; i < matrix.filters.size(); ++i, first += matrix.pitch) {
-      uint32_t bits = 0;
-      for (int64_t bit = 0; bit < count; ++bit)
-        bits |= static_cast<uint32_t>(first[bit] > 0) << bit;
-      if (storage() == Storage::kFloats) std::memcpy(&bits, first, kWordBytes);
-      lanes[i] = bits;
+      if (storage() == Storage::kFloats) {
+        std::memcpy(&lanes[i], first, kWordBytes);
+      } else {  // Each vector of filters has two of weights.
+        uint32_t* lane = lanes + i + i / lanes_ * lanes_;
+        lane[0] = bits_of(first, 0, count);
+        lane[lanes_] = lane[0] ^ bits_of(first, kWordBits, count);
+      }
     }
   }
 

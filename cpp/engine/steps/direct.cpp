@@ -19,19 +19,21 @@ class Direct final : public Layer {
   }
 
   void run(const Job& job, Worker& worker) const override {
-    fetch_input(job, worker);
     const int64_t rounds =
         divide_up(job.rows.size() * extent_[1], kPixelsPerFetch + (rim_ ? 1 : 0));
     Ahead ahead = pace(job, rounds, kLineBytes);
-    for (int64_t row = job.rows.begin, end = 0; row < job.rows.end; row = end) {
-      end = rim_ ? std::min(job.rows.end, round_up(row + 1, extent_[0])) : job.rows.end;
-      run_rows({row, end}, job.parts, worker, ahead);
-    }
+    for_each_band(job, worker, [&](Range rows, const Workspace& input) {
+      for (int64_t row = rows.begin, end = 0; row < rows.end; row = end) {
+        end = rim_ ? std::min(rows.end, round_up(row + 1, extent_[0])) : rows.end;
+        run_rows({row, end}, job.parts, input, worker, ahead);
+      }
+    });
   }
 
  private:
-  void run_rows(Range rows, Range parts, const Worker& worker, Ahead& ahead) const {
-    for_each_chunk_of_windows(rows, worker, [&](const Chunk& chunk) {
+  void run_rows(Range rows, Range parts, const Workspace& input, const Worker& worker,
+                Ahead& ahead) const {
+    for_each_chunk_of_windows(rows, input, [&](const Chunk& chunk) {
       for (int64_t part = parts.begin; part < parts.end; ++part) {
         if (rim_ && rows.size() == extent_[0]) {
           rim_->multiply_image(part, chunk.corners.data(), worker.scratch, ahead);
@@ -111,19 +113,21 @@ class Brief final : public Layer {
   }
 
   void run(const Job& job, Worker& worker) const override {
-    fetch_input(job, worker);
     Ahead ahead = pace(job, divide_up(job.rows.size() * extent_[1], kPixelsPerFetch), kLineBytes);
-    const int64_t together = has_gaps_ ? 1 : job.rows.size();
-    for (int64_t row = job.rows.begin; row < job.rows.end; row += together) {
-      for_each_chunk_of_windows({row, row + together}, worker, [&](const Chunk& chunk) {
-        const Span& first = chunk.pieces[0].span;
-        uint8_t* to = worker.at(result_, first.image, first.row, first.column);
-        for (int64_t part = job.parts.begin; part < job.parts.end; ++part) {
-          multiply(panels_[part], chunk.corners.data(), chunk.count,
-                   {to + bytes_of(result_.storage, filters_of(part).begin), result_.pixel}, ahead);
-        }
-      });
-    }
+    const auto write = [&](const Chunk& chunk) {
+      const Span& first = chunk.pieces[0].span;
+      uint8_t* to = worker.at(result_, first.image, first.row, first.column);
+      for (int64_t part = job.parts.begin; part < job.parts.end; ++part) {
+        multiply(panels_[part], chunk.corners.data(), chunk.count,
+                 {to + bytes_of(result_.storage, filters_of(part).begin), result_.pixel}, ahead);
+      }
+    };
+    for_each_band(job, worker, [&](Range rows, const Workspace& input) {
+      const int64_t together = has_gaps_ ? 1 : rows.size();
+      for (int64_t row = rows.begin; row < rows.end; row += together) {
+        for_each_chunk_of_windows({row, row + together}, input, write);
+      }
+    });
   }
 
  private:

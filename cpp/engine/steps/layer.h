@@ -1,11 +1,15 @@
 // Convolutions and dense layers. Each takes some pixels through all panels of its job at a time.
 #pragma once
 
+#include <optional>
+
+#include "engine/steps/pairing.h"
 #include "engine/steps/stage.h"
 
 namespace mxops::engine {
 
 constexpr int64_t kSumsPitch = int64_t{kPanelVectors} * kLineBytes;  // At most, for a pixel.
+constexpr int64_t kChunkSumsBytes = (kChunkPixels + 1) * kSumsPitch;
 constexpr int64_t kPixelsPerFetch = 6;
 constexpr int64_t kLeastJobPixels = 24;
 
@@ -49,7 +53,12 @@ class Layer : public Stage {
     size_.parts = static_cast<int64_t>(packing_->panels.size()) / per_part_;
     size_.cycles += method.cycles;
     size_.least_rows = divide_up(kLeastJobPixels, extent_[1]);
-    size_.scratch = (kChunkPixels + 1) * kSumsPitch;
+    size_.scratch = kChunkSumsBytes;
+    if (product_ == Product::kBits) {
+      const Filters filters(setting.step, setting.program.tensors[setting.step.tensor]);
+      input_ = pairing_.emplace(input_, filters, extent_[1], top_).place();
+      size_.scratch += pairing_->scratch();
+    }
   }
 
   // The words are read from something that has these strides.
@@ -64,7 +73,7 @@ class Layer : public Stage {
       runs_.push_back({Range{0, each.words.size()}, Range{}});
       panels_.push_back({product_, each.vectors, runs_.back().data(), &offsets_[each.words.begin],
                          packing_->weights.data() + each.bytes.begin, &packing_->starts[each.start],
-                         top_ - 1});
+                         top_, pairing_ ? offsets_[each.words.begin] + pairing_->to_count() : 0});
     }
   }
 
@@ -72,10 +81,32 @@ class Layer : public Stage {
     return packing_->panels[part * per_part_].filters;
   }
 
-  [[nodiscard]] const uint8_t* corner(const Worker& worker, int64_t image, int64_t row,
+  [[nodiscard]] const uint8_t* corner(const Workspace& space, int64_t image, int64_t row,
                                       int64_t column) const {
-    return worker.at(input_, image, row * windows_[0].stride - windows_[0].before,
-                     column * windows_[1].stride - windows_[1].before);
+    return space.arena + corner_in(input_, image, row, column) + (pairing_ ? space.band_shift : 0);
+  }
+
+  // Calls body(rows, space) for all of the job's rows, where `space` has their input ready.
+  template <class Body>
+  void for_each_band(const Job& job, const Worker& worker, const Body& body) const {
+    if (!pairing_) {
+      fetch_input(job, worker);
+      body(job.rows, worker);
+      return;
+    }
+    const auto start = [&](const Place& place, int64_t row) {
+      return corner_in(place, row / size_.rows, row % size_.rows, 0);
+    };
+    uint8_t* band = worker.scratch + kChunkSumsBytes;
+    Workspace space = worker;
+    for (int64_t row = job.rows.begin, end = 0; row < job.rows.end; row = end) {
+      const auto distance = [&] { return start(input_, end - 1) - start(input_, row); };
+      end = job.rows.end;
+      while (!pairing_->holds(distance())) end -= (end - row) / 2;
+      pairing_->fill(worker.arena + start(pairing_->input(), row), distance(), band);
+      space.band_shift = band - worker.arena - start(input_, row);
+      body({row, end}, space);
+    }
   }
 
   // A job for some of the filters reads a small input, of which other threads have written much.
@@ -128,11 +159,11 @@ class Layer : public Stage {
 
   // Likewise, with the corners of the windows in the input.
   template <class Body>
-  void for_each_chunk_of_windows(Range rows, const Worker& worker, const Body& body) const {
+  void for_each_chunk_of_windows(Range rows, const Workspace& space, const Body& body) const {
     constexpr int64_t kWanted = 48;  // Whole tiles, of any height.
     const int64_t stride = windows_[1].stride * input_.pixel;
     const auto locate = [&](const Span& span, int64_t count, const uint8_t** corners) {
-      const uint8_t* first = corner(worker, span.image, span.row, span.column);
+      const uint8_t* first = corner(space, span.image, span.row, span.column);
       for (int64_t i = 0; i < count; ++i) corners[i] = first + i * stride;
     };
     for_each_chunk(rows, extent_[1], kWanted, kChunkPixels, locate, body);
@@ -151,7 +182,15 @@ class Layer : public Stage {
   std::vector<Panel> panels_;
 
  private:
+  [[nodiscard]] int64_t corner_in(const Place& place, int64_t image, int64_t row,
+                                  int64_t column) const {
+    return place.offset + image * place.image +
+           (row * windows_[0].stride - windows_[0].before) * place.row +
+           (column * windows_[1].stride - windows_[1].before) * place.pixel;
+  }
+
   Product product_;
+  std::optional<Pairing> pairing_;
   std::vector<int32_t> offsets_;
   std::vector<std::array<Range, 2>> runs_;
 };

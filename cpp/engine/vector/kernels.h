@@ -129,7 +129,7 @@ enum class Product : uint8_t {
   kQuads,       // Four bytes. Without `has_dot`, the weights must be too small to saturate.
   kPairs,       // Two signed numbers of 16 bits.
   kLanes,       // A byte for each lane: depthwise.
-  kBits,        // 32 bits, with weights of -1 and +1.
+  kBits,        // A pair of words of 32 bits, with weights of -1 and +1.
   kTiles,       // 64 bytes.
   kFloat,       // One float.
   kFloatLanes,  // A float for each lane: depthwise.
@@ -143,7 +143,8 @@ struct Panel {
   const int32_t* offsets = nullptr;  // Of each word, from the window's corner.
   const uint8_t* weights = nullptr;
   const int32_t* start = nullptr;  // What the sums begin with.
-  int doublings = 0;               // With bits: the logarithm of the upper code.
+  int upper_code = 0;              // With bits, as is the next.
+  int64_t change_counts = 0;       // From the window's corner.
   // With these, whole sums are written as floats, as after the operation `kScale`.
   const float* scale = nullptr;
   const float* bias = nullptr;
@@ -166,6 +167,20 @@ struct Ahead {
 // It writes the panel's vectors for each pixel.
 void multiply(const Panel& panel, const uint8_t* const* corners, int64_t count, Pixels sums,
               Ahead& ahead);
+
+constexpr int64_t kWordBits = 32;
+constexpr int64_t kPairBytes = 8;
+
+// The second word of each pair comes to tell where it differed from the first. `counts` gets the
+// bits of each new word, times a factor. It writes on to the end of a vector.
+void pair_up(const uint8_t* words, int64_t bytes, int factor, uint8_t* pairs, uint8_t* counts);
+
+constexpr int kNeighboursAtOnce = 4;
+
+// Replaces the pair at each stride by the sum of those at these offsets from it. It goes on for up
+// to `kNeighboursAtOnce` strides or vectors.
+void add_neighbours(uint8_t* counts, int64_t bytes, int64_t stride,
+                    const std::vector<int64_t>& offsets);
 
 constexpr int kTilePixels = 16;
 
