@@ -22,7 +22,8 @@ double cycles_on_most(Product product, const Abilities& able) {
     case Product::kWidened:
       return 2.25;
     case Product::kBits:
-      return able.counts_bits ? 2.2 : 6;
+      if (able.counts_bits) return 2;
+      return able.has_dot ? 4 : 6;
     case Product::kTiles:
       return 1.5;
     case Product::kQuads:
