@@ -10,8 +10,6 @@
 namespace mxops::engine {
 namespace {
 
-constexpr int64_t kCacheBytes = 1 << 20;  // About what one core has to itself.
-
 bool can_be_band(const Program& program, size_t index, const std::vector<int>& readers) {
   const Step& maker = program.steps[index];
   const Step& pooling = program.steps[index + 1];

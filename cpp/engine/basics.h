@@ -14,6 +14,7 @@
 namespace mxops::engine {
 
 constexpr int kLineBytes = 64;
+constexpr int64_t kCacheBytes = 1 << 20;  // About what one core has to itself.
 // Beyond any memory, and far enough from 2^63 for sums of such sizes.
 constexpr int64_t kLargestSize = int64_t{1} << 44;
 

@@ -167,7 +167,9 @@ class Candidates {
     const double each =
         words * cycles_of(method.product) +
         side * side * (side == 2 ? kWinograd2CyclesPerResult : kWinograd4CyclesPerResult);
-    method.cycles = vectors() * (tiles * each + weight_cycles(words, 4));
+    // A larger panel leaves less room in the cache for the next, and is fetched again.
+    const double fetches = 1 + words * kPanelVectors * abilities().lanes * 4 / kCacheBytes;
+    method.cycles = vectors() * (tiles * each + fetches * weight_cycles(words, 4));
     return method;
   }
 
