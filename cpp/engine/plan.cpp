@@ -10,6 +10,7 @@ constexpr double kLeastParallelCycles = 1e5;
 constexpr double kLeastJobCycles = 1.5e4;
 // A thread that takes all filters of a larger layer would wait for their weights.
 constexpr int64_t kSharedWeightBytes = 1 << 18;
+constexpr int64_t kJobWeightBytes = 1 << 17;  // Each job fetches those of the next.
 constexpr int64_t kMostBytesAhead = 1 << 19;
 
 // A thread's share has neighbouring rows, or else filters. Its jobs get smaller towards the end,
@@ -17,9 +18,10 @@ constexpr int64_t kMostBytesAhead = 1 << 19;
 std::vector<Job> cut_into_jobs(const Stage& stage, int64_t images, int threads) {
   const Stage::Size& size = stage.size();
   const int64_t rows = images * size.rows;
-  const bool has_many_weights = stage.weights({0, size.parts}).size > kSharedWeightBytes;
-  const int64_t groups =
-      has_many_weights ? size.parts : std::min(size.parts, divide_up(threads, rows));
+  const int64_t bytes = stage.weights({0, size.parts}).size;
+  const int64_t wanted = bytes > kSharedWeightBytes ? round_up(bytes / kJobWeightBytes, threads)
+                                                    : divide_up(threads, rows);
+  const int64_t groups = std::min(size.parts, wanted);
   const double row_cycles = size.cycles / static_cast<double>(size.rows * groups);
   const int64_t least =
       std::max(size.least_rows, static_cast<int64_t>(kLeastJobCycles / row_cycles));

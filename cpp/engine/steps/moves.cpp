@@ -8,6 +8,7 @@ namespace {
 
 constexpr int64_t kPartChannels = int64_t{kPanelVectors} * kMostLanes;
 constexpr int64_t kChunkValues = kChunkPixels * kPartChannels;
+constexpr int64_t kFloatsAhead = 256;
 
 using Quad [[gnu::vector_size(16)]] = float;
 
@@ -36,6 +37,7 @@ std::array<Quad, 4> zip(const std::array<Quad, 4>& v) {
     const std::array from{plane(0), plane(1), plane(2), plane(3)};
     int64_t x = 0;
     for (; x + 4 <= count; x += 4) {
+      __builtin_prefetch(from[x / 4 % 4] + x + kFloatsAhead);
       const auto quads = zip(zip({quad_at(from[0] + x), quad_at(from[1] + x), quad_at(from[2] + x),
                                   quad_at(from[3] + x)}));
 #pragma GCC unroll 4
