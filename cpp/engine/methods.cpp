@@ -168,8 +168,8 @@ class Candidates {
         words * cycles_of(method.product) +
         side * side * (side == 2 ? kWinograd2CyclesPerResult : kWinograd4CyclesPerResult);
     // A larger panel leaves less room in the cache for the next, and is fetched again.
-    const double fetches = 1 + words * kPanelVectors * abilities().lanes * 4 / kCacheBytes;
-    method.cycles = vectors() * (tiles * each + fetches * weight_cycles(words, 4));
+    const double fetches = 1 + words * kPanelVectors * abilities().lanes * kWordBytes / kCacheBytes;
+    method.cycles = vectors() * (tiles * each + fetches * weight_cycles(words, kWordBytes));
     return method;
   }
 
@@ -220,7 +220,7 @@ int64_t taps_together(const Method& method, const Filters& filters) {
 
 int Method::bytes_per_lane() const {
   if (product == Product::kTiles) return kLineBytes;
-  return product == Product::kBits ? kPairBytes : 4;
+  return product == Product::kBits ? kPairBytes : kWordBytes;
 }
 
 const char* Method::name() const {

@@ -86,11 +86,10 @@ class Packer {
     const auto& [rows, columns] = filters_.windows();
     const int64_t taps = taps_together(method_, filters_);
     Matrix matrix{levels, filters_.length(), range, {}, taps * filters_.channels()};
-    int64_t byte = bytes_of(storage(), filters_.first_channel(range.begin));
-    if (method_.product == Product::kBits) {
-      const int64_t group = filters_.channels() / 8;
-      byte = byte / group * round_up(group, kPairBytes);
-    }
+    const int64_t channel = filters_.first_channel(range.begin);
+    const int64_t byte = method_.product == Product::kBits
+                             ? channel / filters_.channels() * bytes_in_pairs(filters_.channels())
+                             : bytes_of(storage(), channel);
     for (int64_t y = 0; y < rows.kernel; ++y) {
       for (int64_t x = 0; x < columns.kernel; x += taps) {
         matrix.stretches.push_back({y * rows.dilation, x * columns.dilation, byte});
@@ -118,8 +117,8 @@ class Packer {
     return bits;
   }
 
-  // A sum of bits is the number of positive weights, less the bits that differ from theirs. The
-  // kernel takes off too much: one for each weight that differs from its partner.
+  // A sum of bits is the number of positive weights, less the bits that differ from theirs. With
+  // the W of vector/bits.h, the weights give two for each pair that has a positive one.
   [[nodiscard]] int64_t start_of_bits(const float* filter) const {
     int64_t sum = 0;
     for (int64_t tap = 0; tap < filters_.taps(); ++tap, filter += filters_.channels()) {

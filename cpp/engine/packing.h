@@ -6,8 +6,6 @@
 
 namespace mxops::engine {
 
-constexpr int64_t kWordBytes = 4;
-
 // Where a word lies, from the corner of the window. Winograd's positions count as columns.
 struct WordPlace {
   int64_t row;

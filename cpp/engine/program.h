@@ -47,6 +47,8 @@ struct Window {
   int64_t before = 0;
   int64_t after = 0;
 
+  // Where it begins in the input, for that place of the output.
+  [[nodiscard]] int64_t start(int64_t place) const { return place * stride - before; }
   [[nodiscard]] int64_t reach() const { return (kernel - 1) * dilation + 1; }
 };
 

@@ -51,8 +51,7 @@ class Direct final : public Layer {
   }
 
   [[nodiscard]] bool is_outside(int axis, int64_t place, int64_t tap) const {
-    const Window& window = windows_[axis];
-    const int64_t index = place * window.stride + tap * window.dilation - window.before;
+    const int64_t index = windows_[axis].start(place) + tap * windows_[axis].dilation;
     return index < 0 || index >= input_extent_[axis];
   }
 

@@ -83,7 +83,7 @@ class Layer : public Stage {
 
   [[nodiscard]] const uint8_t* corner(const Workspace& space, int64_t image, int64_t row,
                                       int64_t column) const {
-    return space.arena + corner_in(input_, image, row, column) + (pairing_ ? space.band_shift : 0);
+    return space.at(input_, image, windows_[0].start(row), windows_[1].start(column));
   }
 
   // Calls body(rows, space) for all of the job's rows, where `space` has their input ready.
@@ -95,7 +95,8 @@ class Layer : public Stage {
       return;
     }
     const auto start = [&](const Place& place, int64_t row) {
-      return corner_in(place, row / size_.rows, row % size_.rows, 0);
+      return place.offset_of(row / size_.rows, windows_[0].start(row % size_.rows),
+                             windows_[1].start(0));
     };
     uint8_t* band = worker.scratch + kChunkSumsBytes;
     Workspace space = worker;
@@ -182,13 +183,6 @@ class Layer : public Stage {
   std::vector<Panel> panels_;
 
  private:
-  [[nodiscard]] int64_t corner_in(const Place& place, int64_t image, int64_t row,
-                                  int64_t column) const {
-    return place.offset + image * place.image +
-           (row * windows_[0].stride - windows_[0].before) * place.row +
-           (column * windows_[1].stride - windows_[1].before) * place.pixel;
-  }
-
   Product product_;
   std::optional<Pairing> pairing_;
   std::vector<int32_t> offsets_;

@@ -13,7 +13,7 @@ constexpr int64_t kLeastBandRows = 8;
 
 Pairing::Pairing(const Place& input, const Filters& filters, int64_t columns, int upper_code)
     : input_(input), upper_code_(upper_code), group_bytes_(filters.channels() / 8) {
-  const int64_t padded = round_up(group_bytes_, kPairBytes);
+  const int64_t padded = bytes_in_pairs(filters.channels());
   const auto widened = [&](int64_t bytes) { return size_of(bytes / group_bytes_, padded); };
   place_ = {Storage::kBits,      true, 0, widened(input.image), widened(input.row),
             widened(input.pixel)};
@@ -34,7 +34,7 @@ void Pairing::fill(const uint8_t* corner, int64_t distance, uint8_t* band) const
   const int64_t padded = pairs_of_group_.back() + kPairBytes;
   const int64_t corners = distance + row_of_corners_;
   const int64_t bytes = corners + taps_.back();
-  if (padded > group_bytes_) {  // An odd word gets zeros for its partner, as do its weights.
+  if (padded > group_bytes_) {
     for (uint8_t* group = band; group < band + bytes; group += padded, corner += group_bytes_) {
       uint64_t last = 0;
       std::memcpy(&last, corner + pairs_of_group_.back(), kWordBytes);

@@ -55,7 +55,7 @@ class Pooling : public Stage {
 
  protected:
   [[nodiscard]] Range inside(int axis, int64_t place) const {
-    const int64_t first = place * windows_[axis].stride - windows_[axis].before;
+    const int64_t first = windows_[axis].start(place);
     return {std::max<int64_t>(first, 0),
             std::min(first + windows_[axis].kernel, input_.extent[axis])};
   }

@@ -29,7 +29,7 @@ bool is_outside(const WordPlace& word, const Side& side, const Window& window,
                 const Layout& input) {
   const auto index = [&](int64_t byte) {
     const int64_t tap = side.axis == 0 ? word.row : word.column + byte / input.place.pixel;
-    return side.place * window.stride - window.before + tap;
+    return window.start(side.place) + tap;
   };
   return index(word.byte + kWordBytes - 1) < 0 || index(word.byte) >= input.extent[side.axis];
 }

@@ -27,8 +27,8 @@ inline Words add_bits(Words sum, Words bits, Words factor) {
   };
   return Quads::add(sum, look_up(bits) + look_up(bits >> 4), factor);
 #else
-  __builtin_trap();  // No tensor holds bits.
-  return sum + bits + factor;
+  for (int lane = 0; lane < kWidth; ++lane) bits[lane] = __builtin_popcount(bits[lane]);
+  return Quads::add(sum, bits, factor);
 #endif
 }
 
@@ -39,7 +39,8 @@ struct Signs {
   static constexpr int kPixels = kCountsBits ? 5 : 3;
 };
 
-inline Words halved_pair(Words x, Words changes, Words weight_changes) {
+// A == W ? x : W
+inline Words half_of_pair(Words x, Words changes, Words weight_changes) {
 #ifdef __AVX512F__
   // In assembly, because GCC copies an operand around the intrinsic.
   asm("vpternlogd $0xb2, %2, %1, %0" : "+v"(x) : "v"(changes), "v"(weight_changes));
@@ -57,7 +58,7 @@ void multiply_tile(Strip strip, const uint8_t* const* all_corners, Pixels to, Ah
   const auto corners = Ours::first_of(all_corners);
   typename Ours::Sums sums;
   Ours::each([&](int64_t p, int64_t v) {
-    sums[p][v] = strip.start(v) + splat(read<uint32_t>(corners[p] + panel.change_counts));
+    sums[p][v] = strip.start(v) + splat(read<uint32_t>(corners[p] + panel.to_count));
   });
   const Words factor = factor_of(-2 * panel.upper_code);
   const int64_t pitch = 2 * strip.pitch();
@@ -65,18 +66,18 @@ void multiply_tile(Strip strip, const uint8_t* const* all_corners, Pixels to, Ah
   const int32_t* offset = panel.offsets;
   const int32_t* end = offset + panel.runs->end;  // It has one run.
   do {
-    std::array<Words, 2 * Vectors> row;
+    std::array<Words, size_t{2} * Vectors> row;
     repeat<2 * Vectors>(
         [&](int64_t i) { row[i] = pinned(read<Words>(weights + i * kVectorBytes)); });
     fetch(ahead);
     repeat<Count>([&](int64_t p) {
-      const auto pair = [&](int i) {
-        return pinned(splat(read<uint32_t>(corners[p] + *offset + 4 * i)));
+      const auto pair = [&](int64_t i) {
+        return pinned(splat(read<uint32_t>(corners[p] + *offset + i * kWordBytes)));
       };
       const Words first = pair(0);
       const Words changes = pair(1);
       repeat<Vectors>([&](int64_t v) {
-        const Words half = halved_pair(first ^ row[2 * v], changes, row[2 * v + 1]);
+        const Words half = half_of_pair(first ^ row[2 * v], changes, row[2 * v + 1]);
         sums[p][v] = add_bits(sums[p][v], half, factor);
       });
     });

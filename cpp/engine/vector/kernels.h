@@ -40,6 +40,10 @@ struct Place {
   int64_t image = 0;
   int64_t row = 0;
   int64_t pixel = 0;
+
+  [[nodiscard]] int64_t offset_of(int64_t nth_image, int64_t y, int64_t x) const {
+    return offset + nth_image * image + y * row + x * pixel;
+  }
 };
 
 // Where some pixels lie.
@@ -60,8 +64,7 @@ struct Workspace {
   int64_t band_shift = 0;
 
   [[nodiscard]] uint8_t* at(const Place& place, int64_t image, int64_t row, int64_t column) const {
-    return arena + (place.offset + (place.is_band ? band_shift : 0) + image * place.image +
-                    row * place.row + column * place.pixel);
+    return arena + (place.offset_of(image, row, column) + (place.is_band ? band_shift : 0));
   }
 };
 
@@ -123,6 +126,8 @@ void sum_over(const Patch& patch, int64_t channels, float divisor, float* result
 
 bool has_nan(const float* values, int64_t count);
 
+constexpr int64_t kWordBytes = 4;
+
 // How a word of the input meets a vector of weights.
 enum class Product : uint8_t {
   kWidened,     // Four bytes, in 16 bits each.
@@ -143,8 +148,8 @@ struct Panel {
   const int32_t* offsets = nullptr;  // Of each word, from the window's corner.
   const uint8_t* weights = nullptr;
   const int32_t* start = nullptr;  // What the sums begin with.
-  int upper_code = 0;              // With bits, as is the next.
-  int64_t change_counts = 0;       // From the window's corner.
+  int upper_code = 0;              // With bits.
+  int64_t to_count = 0;            // With bits: from the corner to what `Pairing` has counted.
   // With these, whole sums are written as floats, as after the operation `kScale`.
   const float* scale = nullptr;
   const float* bias = nullptr;
@@ -168,8 +173,11 @@ struct Ahead {
 void multiply(const Panel& panel, const uint8_t* const* corners, int64_t count, Pixels sums,
               Ahead& ahead);
 
-constexpr int64_t kWordBits = 32;
-constexpr int64_t kPairBytes = 8;
+constexpr int64_t kWordBits = 8 * kWordBytes;
+constexpr int64_t kPairBytes = 2 * kWordBytes;
+
+// Of a group's channels. An odd word gets zeros for its partner, as do its weights.
+constexpr int64_t bytes_in_pairs(int64_t channels) { return round_up(channels / 8, kPairBytes); }
 
 // The second word of each pair comes to tell where it differed from the first. `counts` gets the
 // bits of each new word, times a factor. It writes on to the end of a vector.
