@@ -83,7 +83,7 @@ def test_weights_are_bytes_and_batch_norm_is_folded(quantizers, products, tmp_pa
     to_onnx(graph, params, {"data": SHAPE}, path)
     check_values(graph, params, path)
     stored = map(onnx.numpy_helper.to_array, onnx.load(str(path)).graph.initializer)
-    assert [array.itemsize for array in stored if array.size > 8] == [1, 1, 1]
+    assert [array.itemsize for array in stored if array.size > 16] == [1, 1, 1]
     assert "BatchNormalization" not in onnx_operators(path)
 
     run = kernels(path)
@@ -186,6 +186,30 @@ def test_the_table_of_an_embedding(tmp_path):
     stored = map(onnx.numpy_helper.to_array, onnx.load(str(path)).graph.initializer)
     assert [array.dtype for array in stored if array.size == 36] == ["int8"]
     np.testing.assert_allclose(run_onnx(path, data=X), unfused(graph, data=X, **params), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("bits", "stored", "run"),
+    [
+        (8, (3, 3, 3, 3), (16, 8, 3, 3)),
+        (4, (21, 5, 3, 1), (24, 8, 3, 1)),
+        (4, (5, 6, 3), (16, 8, 3)),
+        (4, (3, 5, 1, 1), (3, 5, 1, 1)),
+    ],
+)
+def test_a_window_runs_with_the_counts_that_the_quick_kernel_takes(bits, stored, run, tmp_path):
+    (on_weights, on_inputs), (filters, channels, *kernel) = learned(bits, 8, signed=True), stored
+    weight = on_weights(S.var("weight", shape=stored), filters)
+    layer = S.Convolution(on_inputs(S.var("data")), weight, kernel=kernel, num_filter=filters)
+    graph, path = on_inputs(layer), tmp_path / "model.onnx"
+    x = np.resize(X, (2, channels, *[6] * len(kernel)))
+    params = random_parameters(graph, data=x.shape)
+    to_onnx(graph, params, {"data": x.shape}, path)
+    (wanted,), (found,) = unfused(graph, data=x, **params), run_onnx(path, data=x)
+    assert np.mean(np.abs(found - wanted) > 1e-6) < 0.03
+    assert kernels(path)["QLinearConv"] == 1
+    for file, shape in {path: stored, path.with_suffix(".optimized"): run}.items():
+        assert shape in [tuple(each.dims) for each in onnx.load(str(file)).graph.initializer]
 
 
 def gained_layer(x, name, channels, kernel=1):

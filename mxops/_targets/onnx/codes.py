@@ -78,23 +78,42 @@ def _halved(builder: Builder, data: str, codes: str, axis: int) -> tuple[str, st
     return builder.emit("Concat", data, data, axis=axis), halves
 
 
-def fused_layer(site: NodeSite, data: str, grid: Grid, kernel: Fused, output: Grid | None) -> str:
+def _with_spares(site: NodeSite, x: str, *counts: int) -> str:
+    """At the end of its first axes."""
+    ends = [*counts, *[0] * (site.rank - len(counts))]
+    return site.emit("Pad", x, site.constant([0] * site.rank + ends)) if any(counts) else x
+
+
+def _fused_inputs(site: NodeSite, data: str, grid: Grid, kernel: Fused) -> list[str]:
     def dequantized(codes: str, scale: Array, dtype: str) -> str:
         # OpenVINO leaves convolutions in float if they share these with a dense layer.
         site.builder.store(np.zeros(scale.shape, dtype), zeros := site.builder.new_name("zeros"))
         return site.emit("DequantizeLinear", codes, site.constant(scale, "float32"), zeros, axis=0)
 
-    builder, is_dense = site.builder, site.op == "FullyConnected"
-    codes, scale = site.constant(kernel.weights.codes, "int8"), kernel.weights.scale.astype("f")
+    codes = site.constant(kernel.weights.codes, "int8")
     if kernel.is_halved:
-        data, codes = _halved(builder, data, codes, axis=1)
-    x = dequantize(builder, as_rows(site, data) if is_dense else data, grid)
-    site.inputs = [x, dequantized(codes, scale, "int8")]
+        data, codes = _halved(site.builder, data, codes, axis=1)
+    data = _with_spares(site, data, 0, kernel.spare_channels)
+    codes = _with_spares(site, codes, kernel.spare_filters, kernel.spare_channels)
+    scale = np.pad(kernel.weights.scale.astype("f"), (0, kernel.spare_filters), "edge")
+    x = dequantize(site.builder, as_rows(site, data) if site.op == "FullyConnected" else data, grid)
+    inputs = [x, dequantized(codes, scale, "int8")]
     if kernel.bias.any():
-        unit = scale * grid.spacing.astype("f")
-        site.inputs.append(dequantized(site.constant(kernel.bias, "int32"), unit, "int32"))
-    result = site.emit("Gemm", *site.inputs, transB=1) if is_dense else convert_stock(site)[0]
-    if kernel.ceilings is None or output is None or kernel.ceilings.min() == 255:
+        bias = site.constant(np.pad(kernel.bias, (0, kernel.spare_filters)), "int32")
+        inputs.append(dequantized(bias, scale * grid.spacing.astype("f"), "int32"))
+    return inputs
+
+
+def fused_layer(site: NodeSite, data: str, grid: Grid, kernel: Fused, output: Grid | None) -> str:
+    builder, site.inputs = site.builder, _fused_inputs(site, data, grid, kernel)
+    if site.op == "FullyConnected":
+        return site.emit("Gemm", *site.inputs, transB=1)
+    assert output is not None
+    (result,) = convert_stock(site)
+    if kernel.spare_filters:
+        wanted = site.slice(quantize(builder, result, output), [1], [0], [len(kernel.bias)])
+        result = dequantize(builder, wanted, output)
+    if kernel.ceilings is None or kernel.ceilings.min() == 255:
         return result
     ceilings = kernel.ceilings.reshape(1, -1, *[1] * (site.rank - 2))
     if (width := site.output.shape[-1]) != UNKNOWN and ceilings.size < LEAST_QUICK_BROADCAST:

@@ -14,6 +14,8 @@ import numpy as np
 
 BIAS_PRECISION = 0.02
 """A fused layer rounds its bias. This is the most, in steps of the quantizer after it."""
+LEAST_FILTERS, FILTERS_AT_ONCE, CHANNELS_AT_ONCE = 16, 8, 4
+"""With other numbers, ONNX Runtime copies out each window, and takes 2 to 4 times as long."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,9 @@ class Fused:
     """From the output to the input of its quantizer, which only a dense layer may lack."""
     ceilings: Array | None
     """Each filter's highest code, if the kernel does the work of a ReLU6 and the gains after it."""
+    spare_filters: int
+    spare_channels: int
+    """Both are of zeros, to make up the numbers that the quick kernel takes."""
 
 
 @dataclass(frozen=True)
@@ -66,8 +71,16 @@ def fused(node: Node, weights: IntegerWeights, may_round: bool, is_tied: bool) -
     whole = np.rint(bias / unit)
     slack = float(np.abs(whole * unit - bias).max())
     if may_round or (output and slack <= BIAS_PRECISION * output.spacing):
-        return Fused(weights, is_halved, whole, slack, path, ceilings)
+        return Fused(weights, is_halved, whole, slack, path, ceilings, *_spares(node, is_halved))
     return None
+
+
+def _spares(layer: Node, is_halved: bool) -> tuple[int, int]:
+    filters, channels, *window = layer.inputs[1].shape
+    if max(window, default=1) == 1 or layer.settings["num_group"] > 1:
+        return 0, 0
+    spare_filters = max(LEAST_FILTERS - filters, -filters % FILTERS_AT_ONCE)
+    return spare_filters, -channels * (2 if is_halved else 1) % CHANNELS_AT_ONCE
 
 
 def sums(node: Node, weights: IntegerWeights, has_channels_last: bool) -> Sums | None:
