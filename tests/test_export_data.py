@@ -101,6 +101,20 @@ def test_a_ceiling_for_each_channel(path):
     assert kernels(path)["QLinearConv"] == 1
 
 
+def test_gains_pass_a_relu6_also_to_a_quantizer_that_clips(path):
+    def layer(x, name, channels):
+        step = S.full((1,), 1 / 64)
+        weight = S.var(name, shape=(WIDTH, channels, 3, 3))
+        return conv(x, weight=mxops.fake_quantize(weight, step, 7, True), no_bias=True)
+
+    x = layer(mxops.fake_quantize(S.var("data"), S.full((1,), 1 / 32), 8, True), "first", 3)
+    x = S.broadcast_mul(x.clip(0, 6), S.var("gains", shape=(1, WIDTH, 1, 1)))
+    graph = layer(mxops.fake_quantize(x, S.full((1,), 1 / 128), 8), "second", WIDTH)
+    net = nets.block(graph, gains=np.linspace(0.5, 4, WIDTH).reshape(1, -1, 1, 1))
+    assert decibels(exported(net, path, data=DATA), predict(net)) > 33
+    assert (kernels(path)["QLinearConv"], kernels(path)["Mul"]) == (2, 0)
+
+
 def test_a_quantizer_that_clips_is_kept(path):
     def layer(x, name):
         weight = mxops.quantize_weight(S.var(name, shape=(3, 3, 3, 3)), 4)

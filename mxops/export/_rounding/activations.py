@@ -6,7 +6,7 @@ the gains before those go into their layers' weights.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 
 from mxops._core import Array
 from mxops._graph import CUSTOM, Graph, Node, Value
@@ -50,15 +50,30 @@ def _is_between_layers(node: Node) -> bool:
     )
 
 
+def _gains_of(node: Node | None, quantizers: Container[Node]) -> Array | None:
+    """If it applies those for one of the quantizers, whose layers can take them in."""
+    affine = Affine.of(node) if node else None
+    if not node or not affine or affine.shift.any() or not affine.gain.all():
+        return None
+    quantizer = node.output.sole_reader
+    if quantizer is None or quantizer not in quantizers:
+        return None
+    for reader in quantizer.output.readers:
+        linear = Linear.of(reader)
+        if not linear or not takes_codes(reader) or linear.has_channels_last:
+            return None
+    return affine.gain
+
+
 class Rounding:
     def __init__(self, graph: Graph, statistics: Mapping[Value, Statistics]) -> None:
         self._graph, self._statistics, self._coarsest = graph, statistics, coarsest_steps(graph)
+        grids = {node: grid for node in graph if (grid := linear_grid(node))}
+        self._of_bytes = {node for node, grid in grids.items() if grid.bits == MAX_BITS}
         self._replaceable = {
             node
-            for node in graph
-            if (grid := linear_grid(node))
-            and grid.bits == MAX_BITS
-            and statistics[node.inputs[0]].error_on(grid) <= MERE_ROUNDING
+            for node in self._of_bytes
+            if statistics[node.inputs[0]].error_on(grids[node]) <= MERE_ROUNDING
         }
         self._ends = {node: path_from(node.output)[-1] for node in graph}
         self._input_gains: dict[Node, Array] = {}
@@ -75,7 +90,8 @@ class Rounding:
                 has_codes = _is_between_layers(node) and any(map(grid_of_codes, node.inputs))
                 # A PReLU runs in float, and so can gains after it.
                 stays_float = (
-                    slopes_of(node).size > 1 and self._gains_of(end.sole_reader) is not None
+                    slopes_of(node).size > 1
+                    and _gains_of(end.sole_reader, self._replaceable) is not None
                 )
                 needs_rounding = has_codes and not stays_float and len(end.readers) > end.is_output
             if needs_rounding:
@@ -112,33 +128,19 @@ class Rounding:
         for reader in dict.fromkeys(value.readers):
             if reader in self._replaceable:
                 self._graph.replace(reader.output, value)
-            elif (gains := self._gains_of(reader)) is not None:
+            elif (gains := _gains_of(reader, self._replaceable)) is not None:
                 quantized = reader.output.readers[0].output
                 self._input_gains.update(dict.fromkeys(quantized.readers, gains))
                 self._graph.replace(quantized, value)
             elif moves_codes(reader) and reader.inputs[0] is value:
                 self._replace_quantizers_of(reader.output)
 
-    def _gains_of(self, node: Node | None) -> Array | None:
-        """If it applies those for a replaceable quantizer, whose layers can take them in."""
-        affine = Affine.of(node) if node else None
-        if not node or not affine or affine.shift.any() or not affine.gain.all():
-            return None
-        quantizer = node.output.sole_reader
-        if quantizer is None or quantizer not in self._replaceable:
-            return None
-        for reader in quantizer.output.readers:
-            linear = Linear.of(reader)
-            if not linear or not takes_codes(reader) or linear.has_channels_last:
-                return None
-        return affine.gain
-
     def _take_gains_before_clip(self, layer: Node) -> bool:
         """After a ReLU6 they are raised until the top level does its work, and then can pass it."""
         clipping = layer.output.sole_reader
         scaling = clipping.output.sole_reader if clipping else None
-        bounds, gains = Clip.of(clipping) if clipping else None, self._gains_of(scaling)
-        bias = bias_of(layer)
+        bounds, bias = Clip.of(clipping) if clipping else None, bias_of(layer)
+        gains = _gains_of(scaling, self._of_bytes)  # The quantizer stays, so it may clip.
         if not (scaling and bounds and bounds.rectifies):
             return False
         if gains is None or bias is None or gains.min() < 0:
