@@ -16,7 +16,7 @@ PROCESSES = [TWO_THREADS | WARM_HEAP]
 
 def measure() -> Iterator[Case]:
     for row in tqdm([row for rows in GROUPS.values() for row in rows], TITLE):
-        yield from contest.measure(row, rounds=5)
+        yield from contest.measure(row, rounds=9)
 
 
 def table(results: Results) -> Table:

@@ -122,7 +122,7 @@ def measure() -> Iterator[Case]:
     if ONE_THREAD.items() <= os.environ.items():
         yield _race(RESNET, ", one thread", rounds=21)
         return
-    yield from map(_race, WIDTHS)
+    yield from (_race(name, rounds=121 if name == RESNET else 41) for name in WIDTHS)
     yield _race(RESNET, ", batch 32", batch=32, rounds=9)
     with _beside_a_busy_process():
         yield _race(RESNET, ", beside a busy process", rounds=21)
