@@ -126,8 +126,8 @@ class Candidates {
     return static_cast<double>(sets * divide_up(filters_.alike(), abilities().lanes));
   }
 
-  [[nodiscard]] double weight_cycles(double words, int word_bytes) const {
-    return words * word_bytes * abilities().lanes * kCyclesPerWeightByte /
+  [[nodiscard]] double weight_cycles(double words, int64_t word_bytes) const {
+    return words * static_cast<double>(word_bytes * abilities().lanes) * kCyclesPerWeightByte /
            static_cast<double>(images_);
   }
 
@@ -218,7 +218,7 @@ int64_t taps_together(const Method& method, const Filters& filters) {
   return is_row ? filters.windows()[1].kernel : 1;
 }
 
-int Method::bytes_per_lane() const {
+int64_t Method::bytes_per_lane() const {
   if (product == Product::kTiles) return kLineBytes;
   return product == Product::kBits ? kPairBytes : kWordBytes;
 }

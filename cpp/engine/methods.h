@@ -16,7 +16,7 @@ struct Method {
   int limit = 0;      // A larger weight is split into several of at most this size.
   double cycles = 0;  // Roughly, for one image.
 
-  [[nodiscard]] int bytes_per_lane() const;  // Of a word's weights.
+  [[nodiscard]] int64_t bytes_per_lane() const;  // Of a word's weights.
   [[nodiscard]] const char* name() const;
 };
 
