@@ -46,8 +46,8 @@ class Output {
   void fill(int64_t begin, int64_t length, Value value) const {
     const int tail = static_cast<int>(length) & (kLanes<C> - 1);
     const int64_t end = begin + length - tail;
-    // With AVX2, the jumps and prefetches for each vector would take longer than the memory does.
-    constexpr int kStep = kVectorBytes == 32 ? std::min(4UL, kLineBytes / sizeof(Stored<S, C>)) : 1;
+    // Jumps and prefetches for each part of a line would take longer than the memory does.
+    constexpr int kStep = kVectorBytes >= 32 ? std::min(4UL, kLineBytes / sizeof(Stored<S, C>)) : 1;
     if constexpr (kStep > 1) {
       for (; begin + kStep * kLanes<C> <= end; begin += kStep * kLanes<C>) {
         std::array<Vec<C>, kStep> line;
