@@ -89,9 +89,9 @@ def test_a_large_input_is_verified_at_a_smaller_size(tmp_path, monkeypatch):
         to_onnx(graph, {}, shapes, tmp_path / "model.onnx", dynamic_axes={"data": (2, 3)})
 
 
-def with_a_wrong_bias(site, x, grid, kernel, output):
+def with_a_wrong_bias(site, x, grid, kernel):
     bias = kernel.bias + np.rint(0.01 / (kernel.weights.scale * grid.spacing))
-    return site, x, grid, replace(kernel, bias=bias), output
+    return site, x, grid, replace(kernel, bias=bias)
 
 
 @pytest.mark.parametrize(

@@ -8,10 +8,11 @@ from mxops.nn import restore
 
 import mxnet as mx
 import numpy as np
+import onnx
 import pytest
 from mxnet.gluon import nn
 
-from deployments import onnx_operators, run_builtin, run_onnx
+from deployments import run_builtin, run_onnx
 from models import imported, numpy_mode
 from processes import TESTS
 from quantizing import Wired, decibels, normal, quietly, ready, scale, steps_of, values_of
@@ -151,7 +152,11 @@ def test_every_export_and_inline(stored, tmp_path):
     kinds = [node.get("attrs", {}).get("op_type", node["op"]) for node in nodes]
     assert kinds.count("mxops_program") == 2  # The layers, and the embedding.
     assert list(packed[1]) == ["packed_numbers"]
-    assert "Pad" not in kinds + onnx_operators(tmp_path / "low.onnx")
+    assert "Pad" not in kinds
+    in_onnx = onnx.load(str(tmp_path / "low.onnx")).graph
+    stored = {each.name: onnx.numpy_helper.to_array(each) for each in in_onnx.initializer}
+    widths = [stored[node.input[1]] for node in in_onnx.node if node.op_type == "Pad"]
+    assert not any(each.reshape(2, -1)[:, 2:].any() for each in widths)  # No image has a border.
 
 
 def test_gains_before_padding_are_verified():

@@ -104,12 +104,16 @@ def _fused_inputs(site: NodeSite, data: str, grid: Grid, kernel: Fused) -> list[
     return inputs
 
 
-def fused_layer(site: NodeSite, data: str, grid: Grid, kernel: Fused, output: Grid | None) -> str:
-    builder, site.inputs = site.builder, _fused_inputs(site, data, grid, kernel)
+def fused_layer(site: NodeSite, data: str, grid: Grid, kernel: Fused) -> str:
+    site.inputs = _fused_inputs(site, data, grid, kernel)
     if site.op == "FullyConnected":
         return site.emit("Gemm", *site.inputs, transB=1)
-    assert output is not None
-    (result,) = convert_stock(site)
+    return convert_stock(site)[0]
+
+
+def trimmed(site: NodeSite, result: str, kernel: Fused, output: Grid) -> str:
+    """A fused layer's result, without its spare filters and below its ceilings."""
+    builder = site.builder
     if kernel.spare_filters:
         wanted = site.slice(quantize(builder, result, output), [1], [0], [len(kernel.bias)])
         result = dequantize(builder, wanted, output)

@@ -24,6 +24,7 @@ from mxops._targets.onnx.stock import convert_stock
 from mxops._targets.onnx.stock.site import NodeSite
 from mxops._targets.onnx.weights import IntegerWeights
 
+import numpy as np
 from onnx import checker
 
 
@@ -57,12 +58,20 @@ def _convert_plainly(site: NodeSite) -> list[str]:
     return _convert_custom(site, operator) if operator else convert_stock(site)
 
 
+def _add_channels(value: Value, count: int) -> None:
+    widths = [(0, count if axis == 1 else 0) for axis in range(len(value.shape))]
+    value.shapes = tuple((size[0], size[1] + count, *size[2:]) for size in value.shapes)
+    value.recode(lambda array: np.pad(array, widths), lambda array: array[:, :-count])
+
+
 class _Conversion:
     def __init__(self, graph: Graph, plan: IntegerPlan) -> None:
         self.graph, self.plan, self.builder = graph, plan, Builder(graph.names)
         self.tensors: dict[Value, str] = {}
         self.codes: dict[Value, tuple[str, Grid]] = {}
         """The uint8 tensors from which values are dequantized."""
+        self.with_spares: dict[Value, tuple[str, int]] = {}
+        """A layer's result before it is rounded, and how many channels of zeros that ends with."""
 
     def run(self) -> OnnxExport:
         graph = self.graph
@@ -88,6 +97,9 @@ class _Conversion:
         for value, (name, grid) in self.codes.items():
             self.tensors[value], value.dtype = name, "uint8"
             value.recode(grid.encode, grid.decode)
+        for value, (name, count) in self.with_spares.items():
+            self.tensors[value] = name
+            _add_channels(value, count)
         return OnnxExport(graph, [], proto, self.tensors, batch)
 
     def _add_variable(self, node: Node) -> None:
@@ -123,8 +135,11 @@ class _Conversion:
             codes, grid = self.codes[node.inputs[0]]
             kernel = plan.kernels.get(node)
             if isinstance(kernel, Fused):
+                result = integers.fused_layer(site, codes, grid, kernel)
+                if kernel.spare_filters:
+                    self.with_spares[node.output] = result, kernel.spare_filters
                 output = plan.on_codes.get(node.output.readers[0])
-                return [integers.fused_layer(site, codes, grid, kernel, output)]
+                return [integers.trimmed(site, result, kernel, output) if output else result]
             if kernel:
                 return [integers.summing_layer(site, codes, grid, kernel)]
             if node in plan.shielded:

@@ -72,9 +72,8 @@ def _add_fused(plan: IntegerPlan, node: Node, kernel: Fused) -> None:
         if value.origin and value.origin.slack < kernel.slack:
             value.origin = dataclasses.replace(value.origin, slack=kernel.slack)
     _quantize_early(plan, kernel.path)
-    if kernel.ceilings is not None or kernel.spare_filters:
-        node.output.origin = None  # It is rounded already.
     if kernel.ceilings is not None:
+        node.output.origin = None
         plan.absorbed.update(value.producer for value in kernel.path[1:])
 
 
