@@ -161,6 +161,12 @@ class Concat:
             axis = literals.parse(node.attributes.get("axis", "0"))
         return cls(axis + len(node.output.shape) * (axis < 0)) if isinstance(axis, int) else None
 
+    def pieces(self, value: Value) -> list[Value]:
+        """What is joined into it, through all concatenations on this axis."""
+        if Concat.of(value.producer) != self:
+            return [value]
+        return [piece for branch in value.producer.inputs for piece in self.pieces(branch)]
+
 
 @dataclass(frozen=True)
 class Pad:

@@ -57,17 +57,13 @@ def scale_before_joining(graph: Graph) -> None:
         affine, reader = Affine.of(node), node.output.sole_reader
         is_rounded = reader and Quantize.of(reader)
         if affine and is_rounded and not affine.shift.any() and _joins_channels(affine.data):
-            _share_out(graph, node, affine.gain, affine.data.producer, _pieces(affine.data))
+            _share_out(
+                graph, node, affine.gain, affine.data.producer, Concat(1).pieces(affine.data)
+            )
 
 
 def _joins_channels(value: Value) -> bool:
     return Concat.of(value.producer) == Concat(1) and UNKNOWN not in value.shape[1:2]
-
-
-def _pieces(value: Value) -> list[Value]:
-    if not _joins_channels(value):
-        return [value]
-    return [piece for branch in value.producer.inputs for piece in _pieces(branch)]
 
 
 def _share_out(

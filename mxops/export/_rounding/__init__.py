@@ -38,10 +38,7 @@ def _flatten_concatenations(graph: Graph) -> None:
     """A branch would be rounded once more for each that it passes."""
     for node in graph:
         if kind := Concat.of(node):
-            parts = (
-                v.producer.inputs if Concat.of(v.producer) == kind else [v] for v in node.inputs
-            )
-            branches = [branch for part in parts for branch in part]
+            branches = kind.pieces(node.output)
             node.become("Concat", *branches, dim=kind.axis, num_args=len(branches))
 
 
